@@ -8,8 +8,8 @@ from shardstore.evm._decoders import (
     uniswap_v2_swaps,
     uniswap_v3_swaps,
 )
-from shardstore.evm._files import read_logs
 from shardstore.evm._log import Log
+from shardstore.evm._read_logs import read_logs
 
 __all__ = [
     "Erc20Transfer",

@@ -1,0 +1,234 @@
+"""CSV files. Regular lines are split by hand, which is several times faster than the `csv` module."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, repeat
+
+from shardstore.evm._files.batch import Batch, Cells, Columns, File, Form, by_field
+from shardstore.evm._files.columns import numbered, plain_integers
+from shardstore.evm._files.content import CHUNK_BYTES, RECORD_BYTES_MAX, Content
+from shardstore.evm._files.fields import Fields, fields_of, table_fields
+from shardstore.evm._files.lines import Chunk, Scanned, chunks_of, too_long, unparsed
+from shardstore.evm._values import BadValue, shown
+
+TITLE_LINES_MAX = 100
+_DELIMITERS = ",;\t|"
+_HEADER_BYTES_MAX = 2**16
+_WORD = re.compile("[0-9a-fA-F]{64}")
+
+
+def _text(line: bytes) -> str:
+    # Only columns that are not used can hold other than ASCII, so their encoding does not matter.
+    return line.decode(errors="replace").lstrip("\ufeff")
+
+
+def _split(record: str, delimiter: str) -> list[str]:
+    parts = record.split('"')
+    if len(parts) == 1:
+        return record.split(delimiter)
+    if len(parts) == 3:
+        before, quoted, after = parts
+        if before[-1:] in delimiter and after[:1] in delimiter:
+            cells = before.split(delimiter)
+            cells[-1] = quoted
+            return cells + after.split(delimiter)[1:]
+    # The limit is global, and by default too low for a large log's data.
+    if len(record) > csv.field_size_limit():
+        csv.field_size_limit(len(record))
+    return next(csv.reader([record], delimiter=delimiter, skipinitialspace=True))
+
+
+def _fitted(cells: list[str], fields: Fields) -> list[str]:
+    """Drops or adds the empty cells that a delimiter at the end of a line makes."""
+    width = len(fields)
+    if len(cells) > width and not "".join(cells[width:]).strip():
+        return cells[:width]
+    if len(cells) < width:
+        raise BadValue(
+            f"the row has only {len(cells)} of the header's {width} cells: {shown(cells[0])}... "
+            "If it is cut off, export the file again; if it is a note, remove it."
+        )
+    if len(cells) > width:
+        raise BadValue(
+            f"the row has {len(cells)} cells, but the header has {width}. "
+            "Put quotes around a cell that holds the delimiter."
+        )
+    return cells
+
+
+@dataclass(frozen=True)
+class CsvLines(Form):
+    fields: Fields
+    delimiter: str
+
+    def columns(self, batch: Batch) -> Columns:
+        lines = map(bytes.decode, batch.records, repeat("utf-8"), repeat("replace"))
+        rows = list(map(_split, lines, repeat(self.delimiter)))
+        if set(map(len, rows)) != {len(self.fields)}:
+            for at, cells in enumerate(rows):
+                try:
+                    rows[at] = _fitted(cells, self.fields)
+                except BadValue as error:
+                    raise batch.error(at, str(error)) from None
+        return by_field(self.fields, rows)
+
+    def block_numbers(self, chunk: Chunk) -> list[int] | None:
+        """Each line's block number, or `None` unless each line is plainly one record."""
+        lines, delimiter, at = chunk.lines, self.delimiter.encode(), self.fields.index("block_number")
+        if not chunk.is_ended:
+            return None
+        # A quoted cell that goes on in the next line leaves both with an odd number of quotes.
+        if b'"' in chunk.text and any(len(line.split(b'"')) % 2 == 0 for line in lines):
+            return None
+        cell = rb'(?:"[^"]*")+|[^"%b]*' % re.escape(delimiter)
+        pattern = re.compile(
+            rb'(?:(?:%b)%b){%d}"?(\w*)"?(?:%b|$)' % (cell, re.escape(delimiter), at, re.escape(delimiter))
+        )
+        for cells in (
+            (line.partition(b'"')[0].split(delimiter, at + 1)[at] for line in lines),
+            (match[1] if match else b"" for match in map(pattern.match, lines)),
+        ):
+            with suppress(IndexError, ValueError):
+                if numbers := plain_integers(b"\n".join(cells).decode().split("\n")):
+                    return numbers
+        return None
+
+
+def _find_header(file: File, chunk: Chunk) -> tuple[int, list[str], str]:
+    """The header's index among the lines, its names and the delimiter. Title rows may come first."""
+    for at, line in enumerate(chunk.lines[:TITLE_LINES_MAX]):
+        text = _text(line[:_HEADER_BYTES_MAX])
+        if len(_WORD.findall(text)) > 1:
+            break
+        for delimiter in _DELIMITERS:
+            names = _split(text, delimiter)
+            try:
+                if sum(map(bool, fields_of(names))) >= 3:
+                    return at, names, delimiter
+            except BadValue as error:
+                raise file.error(str(error), at + 1) from None
+    raise file.error(
+        f"the file starts with {shown(_text(chunk.lines[0][:200]))}, and is not JSON, Parquet, or CSV with a "
+        "header that names block_number, log_index, topics and data. Add the header, or leave the file out."
+    )
+
+
+class _Irregular:
+    """Splits records in the first pass, where lines are blank, repeat the header or continue a cell."""
+
+    def __init__(self, file: File, form: CsvLines, names: list[str]) -> None:
+        self._file = file
+        self._form = form
+        self._names = names
+        self._open_lines: list[str] = []
+        self._open_size = 0
+        self._line = 0
+
+    @property
+    def is_within_record(self) -> bool:
+        return bool(self._open_lines)
+
+    def _records(self, chunk: Chunk) -> Iterator[str]:
+        opening = re.compile(rf'(?:^|{re.escape(self._form.delimiter)}) *"')
+        for number, text in enumerate(map(_text, chunk.lines), chunk.line):
+            odd = text.count('"') % 2
+            if not self._open_lines:
+                self._line, self._open_size = number, 0
+                if not (odd and opening.search(_without_closed_cells(text, self._form.delimiter))):
+                    yield text
+                    continue
+                odd = False
+            self._open_lines.append(text)
+            self._open_size += len(text) + 1
+            if self._open_size > RECORD_BYTES_MAX:
+                raise too_long(self._file, self._line)
+            if odd:
+                yield " ".join(self._open_lines)
+                self._open_lines = []
+
+    def batch(self, chunk: Chunk) -> Batch | None:
+        rows, places, fields = [], [], self._form.fields
+        for record in self._records(chunk):
+            cells = _split(record, self._form.delimiter)
+            if not "".join(cells).strip() or cells[: len(self._names)] == self._names:
+                continue
+            try:
+                rows.append(_fitted(cells, fields))
+            except BadValue as error:
+                raise self._file.error(str(error), self._line) from None
+            places.append(self._file.place(self._line))
+        if not rows:
+            return None
+        size = max(len(chunk.text), self._open_size) / len(rows)
+        return numbered(Batch(Cells(fields), rows, [], places, self._file.labels, size))
+
+    def finish(self) -> None:
+        if self._open_lines:
+            problem = "a quote opens here and never closes. If the file is cut off, export it again."
+            raise self._file.error(problem, self._line)
+
+
+def _without_closed_cells(text: str, delimiter: str) -> str:
+    """A lone quote in the middle of a cell is plain text; only one at a cell's start opens it."""
+    mark = re.escape(delimiter)
+    return re.sub(rf'(?:^|(?<={mark})) *+(?:"[^"]*+")++(?!")', "", text)
+
+
+def _looks_cut_off(field: str | None, last: Sequence[str], others: list[list[str]], fields: Fields) -> bool:
+    """Whether the last cell of a file with no final line end is shorter than it should be."""
+    cell = last[-1].strip()
+    if field in ("data", "topics"):
+        if field == "data" and len(cell.removeprefix("0x")) % 64:
+            return not any(len(row[-1]) == len(cell) for row in others)
+        at = fields.index("topics" if "topics" in fields else "topic0")
+        event = _WORD.findall(last[at])[:1]
+        size = len(last[at]) if field == "data" else None
+        others = [
+            row for row in others if _WORD.findall(row[at])[:1] == event and size in (None, len(row[at]))
+        ]
+        return (
+            len(others) > 2 and len({len(row[-1]) for row in others}) == 1 and len(cell) < len(others[0][-1])
+        )
+    if field in ("block_number", "block_timestamp") and others:
+        return len(cell) < min(len(row[-1].strip()) for row in others)
+    return False
+
+
+def _check_last_row(batch: Batch, earlier: list[bytes], form: CsvLines) -> None:
+    rows = [_split(_text(line), form.delimiter) for line in earlier]
+    others = [row for row in rows if len(row) == len(form.fields)]
+    field = form.fields[-1]
+    if _looks_cut_off(field, batch.records[-1], others, form.fields):
+        raise batch.error(
+            -1,
+            f"the file seems cut off within {field}, its last cell. "
+            "Export it again or, if the row is whole, end it with a line break.",
+        )
+
+
+def scan_csv(content: Content) -> Iterator[Scanned]:
+    file, chunks = content.file, chunks_of(content)
+    first = next(chunks)
+    at, names, delimiter = _find_header(file, first)
+    while not names[-1].strip():
+        names.pop()
+    try:
+        form = CsvLines(table_fields(names), delimiter)
+    except BadValue as error:
+        raise file.error(str(error), at + 1) from None
+    irregular = _Irregular(file, form, names)
+    earlier: list[bytes] = []
+    for chunk in chain([first.after(at + 1)], chunks):
+        if not chunk.lines:
+            continue
+        if not irregular.is_within_record and (numbers := form.block_numbers(chunk)):
+            yield unparsed(content, chunk, form, numbers)
+        elif batch := irregular.batch(chunk):
+            if not chunk.is_ended and not chunk.text.endswith(b'"'):
+                _check_last_row(batch, earlier, form)
+            yield batch, None
+        earlier = chunk.lines if len(chunk.text) <= 2 * CHUNK_BYTES else []
+    irregular.finish()

@@ -1,0 +1,157 @@
+"""Reads JSON values of any size from a stream, by taking large arrays an item at a time."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from shardstore.errors import InputError
+from shardstore.evm._files.batch import File
+from shardstore.evm._files.content import CHUNK_BYTES, RECORD_BYTES_MAX
+from shardstore.evm._files.lines import too_long
+
+# Fractions stay text, so that a rounded number can be told from a whole one.
+DECODER = json.JSONDecoder(parse_float=str)
+
+_DEPTH_MAX = 16
+_SPACE = re.compile(r"[ \t\r\n\ufeff\x1e]*")
+_LONGEST_TOKEN = len("-Infinity") + 1
+
+
+class _Unfinished(Exception):
+    """The value goes on past the text that has been read."""
+
+
+class JsonText:
+    def __init__(self, file: File, blocks: Iterator[bytes], line: int) -> None:
+        self._file = file
+        self._blocks = codecs.iterdecode(blocks, "utf-8", "replace")
+        self._text = ""
+        self._at = 0
+        self._is_whole = False
+        self._line = line
+        self._counted = 0
+        self.characters_read = 0
+
+    def values(self) -> Iterator[tuple[Any, int]]:
+        """Each value with its first line. An array's items come in its place, as do a large reply's."""
+        while self._next_character():
+            yield from self._items(0)
+            self._take(",")
+
+    def _line_at(self, at: int) -> int:
+        text, start = self._text, self._counted
+        self._line += text.count("\n", start, at) or text.count("\r", start, at)
+        self._counted = at
+        return self._line
+
+    def _read(self, size: int) -> None:
+        """Makes `size` characters available, if the file has them."""
+        self._line_at(self._at)
+        parts = [self._text[self._at :]]
+        available = len(parts[0])
+        while available < size and not self._is_whole:
+            parts.append(next(self._blocks, ""))
+            self._is_whole = not parts[-1]
+            available += len(parts[-1])
+        self._text, self._at, self._counted = "".join(parts), 0, 0
+
+    def _next_character(self) -> str:
+        while True:
+            if space := _SPACE.match(self._text, self._at):
+                self._at = space.end()
+            if self._at < len(self._text) or self._is_whole:
+                return self._text[self._at : self._at + 1]
+            self._read(1)
+
+    def _take(self, mark: str) -> bool:
+        found = self._next_character() == mark
+        self._at += found
+        return found
+
+    def _damaged(self, problem: str, at: int, cut_off: bool = False) -> InputError:
+        if cut_off or not self._text[at:].strip():
+            message = "the file is cut off within a JSON value. Export or download it again."
+        else:
+            near = self._text[max(at - 20, 0) : at + 20]
+            message = f"this is not valid JSON ({problem}) near {near!r}. Correct it, or export it again."
+        return self._file.error(message, self._line_at(min(at, len(self._text.rstrip()))))
+
+    def _expect(self, mark: str) -> None:
+        if not self._take(mark):
+            raise self._damaged(f"expecting {mark!r}", self._at)
+
+    def _attempt(self) -> Any:
+        try:
+            value, end = DECODER.raw_decode(self._text, self._at)
+        except json.JSONDecodeError as error:
+            unfinished = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
+            if unfinished and not self._is_whole:
+                raise _Unfinished from None
+            raise self._damaged(error.msg, error.pos, error.msg.startswith("Unterminated")) from None
+        except (RecursionError, ValueError):
+            raise self._damaged("nested too deeply, or a number too long", self._at) from None
+        if end == len(self._text) and not self._is_whole:
+            raise _Unfinished
+        self.characters_read += end - self._at
+        self._at = end
+        return value
+
+    def _value(self, size_max: int) -> Any:
+        self._next_character()
+        while True:
+            try:
+                return self._attempt()
+            except _Unfinished:
+                available = len(self._text) - self._at
+                if available >= size_max:
+                    raise
+                self._read(min(2 * available + 1, size_max))
+
+    def _whole_value(self) -> Any:
+        try:
+            return self._value(RECORD_BYTES_MAX)
+        except _Unfinished:
+            raise too_long(self._file, self._line_at(self._at)) from None
+
+    def _items(self, depth: int) -> Iterator[tuple[Any, int]]:
+        opening = self._next_character()
+        line = self._line_at(self._at)
+        if depth > _DEPTH_MAX:
+            raise self._damaged("nested too deeply", self._at)
+        if self._take("["):
+            while not self._take("]"):
+                yield from self._items(depth + 1)
+                if self._next_character() != "]":
+                    self._expect(",")
+        elif opening != "{":
+            yield self._whole_value(), line
+        else:
+            try:
+                value = self._value(CHUNK_BYTES)
+            except _Unfinished:
+                yield from self._members(depth, line)
+            else:
+                yield value, line
+
+    def _members(self, depth: int, line: int) -> Iterator[tuple[Any, int]]:
+        members: dict[str, Any] = {}
+        start = self.characters_read
+        self._expect("{")
+        while not self._take("}"):
+            if self._next_character() != '"':
+                raise self._damaged("expecting a key", self._at)
+            key = self._whole_value()
+            self._expect(":")
+            # Logs that follow other keys may need those keys, as a block's logs need its number.
+            if (key == "result" or (key == "logs" and not members)) and self._next_character() in ("[", "{"):
+                yield from self._items(depth + 1)
+                members[key], start = [], self.characters_read
+            else:
+                members[key] = self._whole_value()
+            if self.characters_read - start > RECORD_BYTES_MAX:
+                raise too_long(self._file, line)
+            if self._next_character() != "}":
+                self._expect(",")
+        yield members, line
