@@ -8,15 +8,20 @@ from shardstore.evm._decoders import (
     uniswap_v2_swaps,
     uniswap_v3_swaps,
 )
+from shardstore.evm._event import DecodedLog, Event
+from shardstore.evm._follow import follow
 from shardstore.evm._log import Log
 from shardstore.evm._read_logs import read_logs
 
 __all__ = [
+    "DecodedLog",
     "Erc20Transfer",
+    "Event",
     "Log",
     "UniswapV2Swap",
     "UniswapV3Swap",
     "erc20_transfers",
+    "follow",
     "read_logs",
     "uniswap_v2_swaps",
     "uniswap_v3_swaps",

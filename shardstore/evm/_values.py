@@ -4,6 +4,7 @@ Each function returns the one normal form, or raises `BadValue`. None of them gu
 """
 
 import re
+import unicodedata
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -13,7 +14,7 @@ INTEGER_MAX = 2**63 - 1
 
 _HEX = re.compile(r"(0x|\\x)?([0-9a-f]*)")
 _DECIMAL = re.compile(r"[0-9]{1,30}(\.[0-9]{1,30})?(e[+-]?[0-9]{1,3})?")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,.' _\xa0\u202f])[0-9]{3}(\1[0-9]{3}){0,6}")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,.' _])[0-9]{3}(\1[0-9]{3}){0,6}")
 _TOPIC_PUNCTUATION = re.compile(r"HexBytes|[\s,;|'\"()\[\]{}]+")
 _NULLS = frozenset({"", "null", "none", "nan", "\\n", "<nil>"})
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -50,7 +51,7 @@ def is_blank(value: object) -> bool:
 
 def integer(value: object) -> int:
     if isinstance(value, str):
-        value = _written_integer(value.strip().lower())
+        value = _written_integer(unicodedata.normalize("NFKC", value).strip().lower())
     elif isinstance(value, float | Decimal) and abs(float(value)) < 2**53 and value == int(value):
         value = int(value)
     if type(value) is not int or not 0 <= value <= INTEGER_MAX:

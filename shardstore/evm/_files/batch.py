@@ -44,7 +44,7 @@ class File:
 def describe(labels: Labels, place: int) -> str:
     file, within = divmod(place, 1 << FILE_SHIFT)
     row, log = divmod(within, 1 << ROW_SHIFT)
-    return f"{labels[file]} {row}" + (f", log {log} from there" if log else "")
+    return f"{labels[file]} {row}" + (f" (log {log} from there on)" if log else "")
 
 
 class Form(ABC):

@@ -147,11 +147,12 @@ class Reader:
         return self.optional("block_timestamp", _values.timestamp)
 
     def _addresses(self, address: str | None) -> list[str]:
-        if address is not None:
-            given = self.optional("address", _values.address, _plain_addresses)
-            return [one or address for one in given] if None in given else given
-        advice = "Say which contract emitted these logs, with address= or --address."
-        return self.required("address", _values.address, _plain_addresses, advice)
+        if "address" in self._columns:
+            return self.required("address", _values.address, _plain_addresses)
+        if address is None:
+            problem = "the logs have no address. Say which contract emitted them, with address= or --address."
+            raise self._batch.error(0, problem)
+        return [address] * len(self._batch)
 
     def _topics(self) -> list[tuple[str, ...]]:
         if "topics" in self._columns:

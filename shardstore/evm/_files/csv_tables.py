@@ -9,7 +9,7 @@ from itertools import chain, repeat
 
 from shardstore.evm._files.batch import Batch, Cells, Columns, File, Form, by_field
 from shardstore.evm._files.columns import numbered, plain_integers
-from shardstore.evm._files.content import CHUNK_BYTES, RECORD_BYTES_MAX, Content
+from shardstore.evm._files.content import RECORD_BYTES_MAX, Content
 from shardstore.evm._files.fields import Fields, fields_of, table_fields
 from shardstore.evm._files.lines import Chunk, Scanned, chunks_of, too_long, unparsed
 from shardstore.evm._values import BadValue, shown
@@ -83,13 +83,12 @@ class CsvLines(Form):
         # A quoted cell that goes on in the next line leaves both with an odd number of quotes.
         if b'"' in chunk.text and any(len(line.split(b'"')) % 2 == 0 for line in lines):
             return None
-        cell = rb'(?:"[^"]*")+|[^"%b]*' % re.escape(delimiter)
-        pattern = re.compile(
-            rb'(?:(?:%b)%b){%d}"?(\w*)"?(?:%b|$)' % (cell, re.escape(delimiter), at, re.escape(delimiter))
-        )
+        mark = re.escape(delimiter)
+        skipped = rb'(?:(?:(?:"[^"]*")+|[^"%b]*)%b){%d}' % (mark, mark, at)
+        pattern = re.compile(skipped + rb'("?)(\w*)\1(?:%b|$)' % mark)
         for cells in (
             (line.partition(b'"')[0].split(delimiter, at + 1)[at] for line in lines),
-            (match[1] if match else b"" for match in map(pattern.match, lines)),
+            (match[2] if match else b"" for match in map(pattern.match, lines)),
         ):
             with suppress(IndexError, ValueError):
                 if numbers := plain_integers(b"\n".join(cells).decode().split("\n")):
@@ -177,34 +176,36 @@ def _without_closed_cells(text: str, delimiter: str) -> str:
     return re.sub(rf'(?:^|(?<={mark})) *+(?:"[^"]*+")++(?!")', "", text)
 
 
-def _looks_cut_off(field: str | None, last: Sequence[str], others: list[list[str]], fields: Fields) -> bool:
-    """Whether the last cell of a file with no final line end is shorter than it should be."""
-    cell = last[-1].strip()
-    if field in ("data", "topics"):
-        if field == "data" and len(cell.removeprefix("0x")) % 64:
-            return not any(len(row[-1]) == len(cell) for row in others)
-        at = fields.index("topics" if "topics" in fields else "topic0")
-        event = _WORD.findall(last[at])[:1]
-        size = len(last[at]) if field == "data" else None
-        others = [
-            row for row in others if _WORD.findall(row[at])[:1] == event and size in (None, len(row[at]))
-        ]
-        return (
-            len(others) > 2 and len({len(row[-1]) for row in others}) == 1 and len(cell) < len(others[0][-1])
-        )
-    if field in ("block_number", "block_timestamp") and others:
-        return len(cell) < min(len(row[-1].strip()) for row in others)
-    return False
+def _looks_cut_off(last: Sequence[str], others: list[list[str]], fields: Fields) -> bool:
+    """Whether the last cell of a file with no final line end is shorter than its like in other rows."""
+    field, size = fields[-1], len(last[-1].strip())
+    if field in ("block_number", "block_timestamp"):
+        return bool(others) and size < min(len(row[-1].strip()) for row in others)
+    if field not in ("data", "topics"):
+        return False
+    at = fields.index("topics" if "topics" in fields else "topic0")
+
+    def layout(row: Sequence[str]) -> object:
+        rest = len(row[at]) if field == "data" else len(row[fields.index("data")])
+        return _WORD.findall(row[at])[:1], rest
+
+    def has_whole_words(row: Sequence[str]) -> bool:
+        return len(row[-1].strip().removeprefix("0x")) % 64 == 0
+
+    alike = [row for row in others if layout(row) == layout(last)]
+    if field == "data" and not has_whole_words(last):
+        return all(map(has_whole_words, alike or others))
+    sizes = {len(row[-1].strip()) for row in alike}
+    return len(alike) > 2 and len(sizes) == 1 and size < min(sizes)
 
 
 def _check_last_row(batch: Batch, earlier: list[bytes], form: CsvLines) -> None:
     rows = [_split(_text(line), form.delimiter) for line in earlier]
     others = [row for row in rows if len(row) == len(form.fields)]
-    field = form.fields[-1]
-    if _looks_cut_off(field, batch.records[-1], others, form.fields):
+    if _looks_cut_off(batch.records[-1], others, form.fields):
         raise batch.error(
             -1,
-            f"the file seems cut off within {field}, its last cell. "
+            f"the file seems cut off within {form.fields[-1]}, its last cell. "
             "Export it again or, if the row is whole, end it with a line break.",
         )
 
@@ -230,5 +231,5 @@ def scan_csv(content: Content) -> Iterator[Scanned]:
             if not chunk.is_ended and not chunk.text.endswith(b'"'):
                 _check_last_row(batch, earlier, form)
             yield batch, None
-        earlier = chunk.lines if len(chunk.text) <= 2 * CHUNK_BYTES else []
+        earlier = chunk.lines
     irregular.finish()

@@ -20,6 +20,7 @@ from shardstore.evm._values import BadValue, shown
 
 _INHERITED = ("block_number", "block_hash", "block_timestamp", "transaction_index", "transaction_hash")
 _CONTAINERS = ("result", "logs", "receipts", "params")
+_HEADER_FIELDS = ("block_number", "block_hash", "parent_hash", "block_timestamp")
 _DEPTH_MAX = 16
 
 
@@ -129,6 +130,7 @@ class _Walker:
     def __init__(self, file: File) -> None:
         self._file = file
         self._rows: dict[Fields, tuple[list[Any], list[int]]] = {}
+        self._has_address: set[bool] = set()
         self._line = self._log = 0
 
     def batches(self, text: JsonText) -> Iterator[Batch]:
@@ -169,7 +171,7 @@ class _Walker:
         shape = _shape(tuple(value))
         cells = {field: value[key] for field, key in shape.key_of.items()}
         if shape.is_log:
-            self._add_log(inherited | cells)
+            self._add_log(inherited | cells, is_nested=depth > 0)
             return
         _check_reply(cells, value)
         if shape.is_block:
@@ -181,14 +183,14 @@ class _Walker:
         for content in contents:
             self._walk(content, inherited, depth + 1)
 
-    def _add_log(self, cells: dict[str, Any]) -> None:
+    def _add_log(self, cells: dict[str, Any], is_nested: bool) -> None:
         if tuple(cells) not in self._rows:
             _check_log(tuple(cells))
+            self._has_address.add("address" in cells)
+            if len(self._has_address) > 1:
+                raise BadValue("some logs of this file have an address, and some do not. Fill it in.")
         self._log += 1
-        self._add(cells, self._log)
-
-
-_HEADER_FIELDS = ("block_number", "block_hash", "parent_hash", "block_timestamp")
+        self._add(cells, self._log if is_nested or self._log > 1 else 0)
 
 
 def _check_reply(cells: dict[str, Any], reply: dict[str, Any]) -> None:

@@ -1,0 +1,1 @@
+"""Decoding of any event: `declaration` reads signatures and ABIs, and `codec` calls eth-abi."""

@@ -1,0 +1,142 @@
+"""An event's name and parameters, from its Solidity declaration or from a JSON ABI."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from shardstore.errors import InputError
+from shardstore.evm._values import shown
+
+DEPTH_MAX = 16
+DECLARATION_CHARACTERS_MAX = 10_000
+
+_EXAMPLE = "Write it as in Solidity: Transfer(address indexed from, address indexed to, uint256 value)."
+_NAME = r"[A-Za-z_$][A-Za-z0-9_$]*"
+_DIMENSIONS = r"(?:\[[0-9]{0,6}\])*"
+_EVENT = re.compile(rf"(?:event )?({_NAME}) ?\((.*)\) ?(anonymous)? ?;?")
+_PARAMETER = re.compile(
+    rf"(?:(?:tuple)?\((?P<components>.*)\)|(?P<base>{_NAME})(?: payable)?) ?(?P<dimensions>{_DIMENSIONS})"
+    rf" ?(?P<indexed>\bindexed\b)? ?(?P<name>\b{_NAME}|\${_NAME})?"
+)
+_TYPE = re.compile(rf"({_NAME})({_DIMENSIONS})")
+_ALIASES = {
+    "uint": "uint256",
+    "int": "int256",
+    "byte": "bytes1",
+    "fixed": "fixed128x18",
+    "ufixed": "ufixed128x18",
+}
+
+
+class Parameter(NamedTuple):
+    name: str
+    base: str
+    dimensions: str
+    components: tuple["Parameter", ...]
+    indexed: bool
+
+    def type(self, substitutes: Mapping[str, str] | None = None) -> str:
+        """The canonical type, as it is hashed."""
+        if self.base == "tuple":
+            return f"({','.join(part.type(substitutes) for part in self.components)}){self.dimensions}"
+        return (substitutes or {}).get(self.base, self.base) + self.dimensions
+
+
+class Declaration(NamedTuple):
+    name: str
+    parameters: tuple[Parameter, ...]
+    anonymous: bool
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name}({','.join(parameter.type() for parameter in self.parameters)})"
+
+
+def _inputs(text: str, depth: int) -> list[dict[str, Any]]:
+    """A parameter list in the form that a JSON ABI gives it."""
+    parts, level, start = [], 0, 0
+    for at, character in enumerate(text):
+        level += (character == "(") - (character == ")")
+        if character == "," and not level:
+            parts.append(text[start:at])
+            start = at + 1
+    inputs = []
+    for part in [*parts, text[start:]] if text.strip() else []:
+        match = _PARAMETER.fullmatch(part.strip())
+        if not match or depth > DEPTH_MAX:
+            raise InputError(f"Cannot read the parameter {shown(part.strip())}. {_EXAMPLE}")
+        inputs.append(
+            {
+                "name": match["name"],
+                "type": (match["base"] or "tuple") + match["dimensions"],
+                "indexed": bool(match["indexed"]),
+                "components": _inputs(match["components"] or "", depth + 1),
+            }
+        )
+    return inputs
+
+
+def _entry_of_text(text: str) -> dict[str, Any]:
+    match = _EVENT.fullmatch(" ".join(text.split())) if len(text) <= DECLARATION_CHARACTERS_MAX else None
+    if not match:
+        raise InputError(f"Cannot read the event {shown(text)}. {_EXAMPLE}")
+    inputs = _inputs(match[2], 0)
+    if inputs and not any(one["name"] or one["indexed"] for one in inputs):
+        raise InputError(
+            f"{shown(text)} does not say which parameters are indexed, so its logs cannot be read. "
+            f"{_EXAMPLE} If none is indexed, name the parameters."
+        )
+    return {"name": match[1], "inputs": inputs, "anonymous": bool(match[3])}
+
+
+def _parameters(inputs: object, depth: int) -> tuple[Parameter, ...]:
+    if not isinstance(inputs, list | tuple):
+        raise InputError(f"The ABI has {shown(inputs)} where a list of parameters belongs. Correct it.")
+    parameters = []
+    for one in inputs:
+        match = _TYPE.fullmatch(str(one.get("type"))) if isinstance(one, Mapping) else None
+        if not match:
+            raise InputError(f"The ABI's parameter {shown(str(one))} has no valid type. Correct it.")
+        base, dimensions = _ALIASES.get(match[1], match[1]), match[2]
+        if (inner := depth + 1 + dimensions.count("[")) > DEPTH_MAX:
+            raise InputError(f"The event's types nest more than {DEPTH_MAX} deep, which is the limit.")
+        components = _parameters(one.get("components"), inner) if base == "tuple" else ()
+        parameters.append(
+            Parameter(str(one.get("name") or ""), base, dimensions, components, bool(one.get("indexed")))
+        )
+    return tuple(parameters)
+
+
+def _entries(source: object) -> list[Mapping[str, Any]]:
+    if isinstance(source, str):
+        if not source.lstrip("\ufeff \t\r\n").startswith(("[", "{")):
+            return [_entry_of_text(source)]
+        try:
+            source = json.loads(source.lstrip("\ufeff"))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"The ABI is not valid JSON: {error}. Correct it.") from None
+    if isinstance(source, Mapping):
+        # A compiler's artifact holds the ABI under this key.
+        source = source.get("abi", [source])
+    if not isinstance(source, list | tuple):
+        raise InputError(f"An event is a declaration, an ABI or an ABI's JSON text, not {shown(source)}.")
+    declared = [_entry_of_text(one) for one in source if isinstance(one, str) and one.startswith("event ")]
+    return [*declared, *(one for one in source if isinstance(one, Mapping) and one.get("type") == "event")]
+
+
+def declaration_of(source: object, name: str | None) -> Declaration:
+    """`name` picks one of an ABI's events, by its name or its signature."""
+    events = [
+        Declaration(str(entry.get("name")), _parameters(entry.get("inputs"), 0), bool(entry.get("anonymous")))
+        for entry in _entries(source)
+    ]
+    chosen = [event for event in dict.fromkeys(events) if name in (None, event.name, event.signature)]
+    if len(chosen) == 1:
+        return chosen[0]
+    known = ", ".join(event.signature for event in (chosen or events)[:30]) or "none"
+    problem = "several events" if chosen else "no event"
+    raise InputError(
+        f"The ABI has {problem}{'' if name is None else f' named {shown(name)}'}. "
+        f"Pass the name or the signature of one as name=. It has: {known}."
+    )
