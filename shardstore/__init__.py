@@ -1,8 +1,61 @@
-"""Exact, reorg-safe state for blockchain indexers."""
+"""Exact, reorg-safe state for blockchain indexers: the store model of Substreams, for asyncio."""
 
+from shardstore import errors, key
+from shardstore._api.block import Block
+from shardstore._api.database import Database
+from shardstore._api.deltas import Delta, Deltas
+from shardstore._api.events import Commit, Undo
+from shardstore._api.opening import open
+from shardstore._api.reader import Reader
+from shardstore._api.table import Table, View
+from shardstore._api.writer import Writer
+from shardstore._core.build import COMPILED
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
 from shardstore._model.window import Window
-from shardstore.errors import *  # noqa: F403
+from shardstore._pipeline.pipeline import Pipeline
+from shardstore._pipeline.runner import RunResult
+from shardstore.errors import (
+    BlockError,
+    DuplicateBlockError,
+    ForkError,
+    HistoryError,
+    InputError,
+    LimitError,
+    ShardstoreError,
+    StateError,
+    UnavailableError,
+    WriteError,
+)
 
-__all__ = ["Clock", "Store", "Window"]
+__all__ = [
+    "COMPILED",
+    "Block",
+    "BlockError",
+    "Clock",
+    "Commit",
+    "Database",
+    "Delta",
+    "Deltas",
+    "DuplicateBlockError",
+    "ForkError",
+    "HistoryError",
+    "InputError",
+    "LimitError",
+    "Pipeline",
+    "Reader",
+    "RunResult",
+    "ShardstoreError",
+    "StateError",
+    "Store",
+    "Table",
+    "UnavailableError",
+    "Undo",
+    "View",
+    "Window",
+    "WriteError",
+    "Writer",
+    "errors",
+    "key",
+    "open",
+]

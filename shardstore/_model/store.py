@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
 
@@ -125,17 +125,32 @@ class Catalog:
         if listed is None or not all(isinstance(store, Store) for store in listed):
             raise InputError("stores must be a list of Store, such as [Store('counts', 'add', 'bigint')].")
         self.stores: tuple[Store[Any], ...] = listed
-        self._indexes: dict[str, int] = {}
+        self._indexes: dict[str | int, int] = {id(store): index for index, store in enumerate(listed)}
         for index, store in enumerate(listed):
             if self._indexes.setdefault(store.name, index) != index:
                 raise InputError(f"two stores are named {store.name!r}. Give each its own name.")
 
+    def to_wire(self) -> list[list[object]]:
+        return [
+            [store.name, store.policy, store.value_type, list(map(astuple, store.windows)), store.max_bytes]
+            for store in self.stores
+        ]
+
+    @classmethod
+    def from_wire(cls, wire: Any) -> Catalog:
+        return cls(
+            Store(name, policy, value_type, windows=[Window(*window) for window in windows], max_bytes=limit)
+            for name, policy, value_type, windows, limit in wire
+        )
+
     def index(self, store: object) -> int:
         """The number of a store, given as itself or by name."""
+        if (known_index := self._indexes.get(store if type(store) is str else id(store))) is not None:
+            return known_index
         name = store.name if isinstance(store, Store) else store
         index = self._indexes.get(name) if isinstance(name, str) else None
         if index is None:
-            known = ", ".join(self._indexes) or "none"
+            known = ", ".join(own.name for own in self.stores) or "none"
             raise InputError(f"there is no store {shown(name)}. The stores are: {known}.")
         own = self.stores[index]
         if isinstance(store, Store) and (store.policy != own.policy or store.value_type != own.value_type):

@@ -1,0 +1,1 @@
+"""The coordinator, the shards' mailboxes and the placements that carry their messages."""

@@ -1,0 +1,64 @@
+"""Length-prefixed frames on a socket: for shard processes, workers and the node.
+
+This is an asyncio protocol rather than an anyio stream because senders must not wait: the order of
+their messages is the order of their calls.
+"""
+
+import asyncio
+import struct
+from abc import abstractmethod
+from typing import cast
+
+_LENGTH = struct.Struct(">I")
+FRAME_BYTES_MAX = 2**32 - 1
+
+
+class FrameProtocol(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.frame_bytes_max = FRAME_BYTES_MAX
+        self.transport: asyncio.Transport | None = None
+        self._buffer = bytearray()
+        self._holding = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def is_open(self) -> bool:
+        return self.transport is not None and not self.transport.is_closing()
+
+    def send_frame(self, payload: bytes) -> None:
+        """Does nothing once the connection is closing; `connection_lost` tells of that."""
+        if self.transport is not None and not self.transport.is_closing():
+            self.transport.write(_LENGTH.pack(len(payload)) + payload)
+
+    def hold_frames(self, hold: bool) -> None:
+        """While held, frames stay in the socket, so the peer's own buffer fills instead of ours."""
+        if hold != self._holding and self.transport is not None and self.is_open():
+            self._holding = hold
+            if hold:
+                self.transport.pause_reading()
+            else:
+                self.transport.resume_reading()
+                asyncio.get_running_loop().call_soon(self.data_received, b"")
+
+    def data_received(self, data: bytes) -> None:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= _LENGTH.size and not self._holding and self.is_open():
+            (length,) = _LENGTH.unpack_from(buffer)
+            end = _LENGTH.size + length
+            if length > self.frame_bytes_max:
+                buffer.clear()
+                self.frame_too_large(length)
+            if len(buffer) < end:
+                return
+            with memoryview(buffer) as view:
+                payload = bytes(view[_LENGTH.size : end])
+            del buffer[:end]
+            self.frame_received(payload)
+
+    @abstractmethod
+    def frame_received(self, payload: bytes) -> None: ...
+
+    def frame_too_large(self, length: int) -> None:
+        """Only called where `frame_bytes_max` was lowered."""

@@ -1,0 +1,104 @@
+"""Stores that advance together, one whole block at a time."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from shardstore._actors.engine import Engine
+from shardstore._api.block import Block
+from shardstore._api.events import Subscription, Undo
+from shardstore._api.table import Tables, View
+from shardstore._core.shard import PUBLISHED
+from shardstore._model.checks import plain_text, shown, whole_number
+from shardstore._model.clock import Clock
+from shardstore._model.store import Store
+from shardstore.errors import InputError
+
+
+class Database(Tables):
+    """What `shardstore.open` and `shardstore.connect` give. `db[store]` is a store's `Table`."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine, PUBLISHED)
+
+    @property
+    def stores(self) -> tuple[Store[Any], ...]:
+        """The stores, in the order declared."""
+        return self._engine.catalog.stores
+
+    @property
+    def head(self) -> Clock | None:
+        """The last committed block, or `None` if there is none."""
+        return self._engine.head()
+
+    @property
+    def cursor(self) -> str | None:
+        """The text that was committed with the head."""
+        head = self._engine.published.head
+        return None if head is None else head.cursor
+
+    @property
+    def history(self) -> tuple[Clock, ...]:
+        """The blocks that can be undone to or viewed, oldest first, ending with the head."""
+        return tuple(link.clock for link in self._engine.published.links)
+
+    def block(self, clock: Clock, *, cursor: str | None = None, wait: bool = True) -> Block:
+        """A block to enter with `async with`. Entering checks that it follows the last one submitted.
+
+        `cursor` is any text to commit with it, such as a source's place. With `wait=False` the block is
+        queued when its body ends; if it then fails, `block` and `undo` raise its error until `drain` has.
+        """
+        if not isinstance(clock, Clock):
+            raise InputError(f"a block needs a Clock, not {shown(clock)}. Write Clock(number).")
+        if cursor is not None:
+            cursor = plain_text(f"the cursor of block {clock.number}", cursor)
+        return Block(self._engine, clock, cursor, wait)
+
+    def view(self, block: int | None = None) -> AbstractAsyncContextManager[View]:
+        """Pin the head, or the block of this number in `history`, for the length of an `async with`."""
+        return self._view(None if block is None else whole_number("a view's block", block, 0))
+
+    @asynccontextmanager
+    async def _view(self, block: int | None) -> AsyncIterator[View]:
+        view = View(self._engine, await self._engine.pin(block))
+        try:
+            yield view
+        finally:
+            view._close()
+
+    def subscribe(
+        self, stores: Iterable[Store[Any] | str] | None = None, *, after: str | None = None
+    ) -> Subscription:
+        """Every `Commit` and `Undo` from this call on, or after the event at position `after`.
+
+        A subscriber that falls behind the kept events gets `HistoryError`; it then starts over from a
+        view and that view's position.
+        """
+        engine = self._engine
+        engine.check_running()
+        named = self.stores if stores is None else [stores] if isinstance(stores, str | Store) else stores
+        indexes = sorted({engine.catalog.index(store) for store in named})
+        position = None if after is None else plain_text("a position", after)
+        return Subscription(engine, engine.feed(indexes, position), indexes)
+
+    async def undo(self, to: int) -> Undo:
+        """Go back to the last block numbered `to` or lower, after the queued blocks have been applied.
+
+        With nothing above `to`, nothing changes and subscribers get no event. If cancelled, the undo is
+        whole or absent.
+        """
+        return Undo(self._engine, await self._engine.undo(whole_number("the block to undo to", to, -(2**63))))
+
+    async def drain(self) -> None:
+        """Wait for all that is queued. Raises the error of a queued block that failed, once."""
+        await self._engine.drain()
+
+    async def stats(self) -> dict[str, Any]:
+        """Keys, bytes and writes, in all and by store and shard, as plain data. See docs/api.md."""
+        return await self._engine.stats()
+
+    async def digest(self) -> str:
+        """A hash of all keys and values at the head. Comparable within one release, whatever the sharding."""
+        return await self._engine.digest()

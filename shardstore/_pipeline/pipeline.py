@@ -1,0 +1,118 @@
+"""`shardstore.Pipeline`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from shardstore._api.database import Database
+from shardstore._model.checks import shown
+from shardstore._model.store import Store
+from shardstore._model.window import Window
+from shardstore._pipeline.courier import OnEvent
+from shardstore._pipeline.graph import GIVEN, Module, ordered_steps
+from shardstore._pipeline.runner import Run, RunResult
+from shardstore._pipeline.sources import Source
+from shardstore.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+
+class Pipeline:
+    """Handlers that run on every block, each after the modules that its parameters name.
+
+    A parameter is `clock`, `events` (what the source gave for the block), `out` (a store module's own
+    `Writer`) or another module's name. A map arrives as its result, and a store as a `Reader`.
+    Handlers must be pure: they may run early, twice or in another process.
+    """
+
+    def __init__(self) -> None:
+        self._modules: dict[str, Module] = {}
+
+    @overload
+    def map(self, function: Handler, /, *, name: str | None = None) -> Handler: ...
+    @overload
+    def map(self, /, *, name: str | None = None) -> Callable[[Handler], Handler]: ...
+    def map(self, function: Handler | None = None, /, *, name: str | None = None) -> Any:
+        """Declare a module that computes a value. The function is returned unchanged."""
+
+        def declare(function: Handler) -> Handler:
+            return self._add(Module(_name_of(function, name), function, None), function)
+
+        return declare if function is None else declare(function)
+
+    def store(
+        self,
+        policy: str = "set_sum",
+        value_type: str = "bigint",
+        *,
+        name: str | None = None,
+        windows: Iterable[Window] = (),
+        max_bytes: int | None = 2**30,
+    ) -> Callable[[Handler], Handler]:
+        """Declare a module that writes the store of its name. The function is returned unchanged."""
+        if callable(policy):
+            raise InputError('@pipeline.store needs its arguments, as in @pipeline.store("add", "bigint").')
+
+        def declare(function: Handler) -> Handler:
+            store = Store(_name_of(function, name), policy, value_type, windows=windows, max_bytes=max_bytes)
+            return self._add(Module(store.name, function, store), function)
+
+        return declare
+
+    @property
+    def stores(self) -> tuple[Store[Any], ...]:
+        """The stores of the store modules, in the order declared: what to open a database with."""
+        return tuple(module.store for module in self._modules.values() if module.store is not None)
+
+    def __getitem__(self, name: str) -> Store[Any]:
+        """The `Store` of a store module."""
+        module = self._modules.get(name) if isinstance(name, str) else None
+        if module is None or module.store is None:
+            known = ", ".join(store.name for store in self.stores) or "none"
+            raise InputError(f"the pipeline has no store module {shown(name)}. Its stores are: {known}.")
+        return module.store
+
+    async def run(
+        self, db: Database, source: Source, *, workers: int | Client = 0, on_event: OnEvent | None = None
+    ) -> RunResult:
+        """Apply each `(Clock, events)` of `source`, and return when all is committed.
+
+        Blocks that were applied before are skipped. On a fork with a known ancestor, the run undoes to it
+        and goes on. `workers`, a number of processes or an asynchronous Dask client, run the `def` modules
+        that depend on no store. `on_event` is awaited with each `Commit` and `Undo` once that is on disk.
+
+        If a handler raises, every block before it is committed. If the run is cancelled, the blocks that
+        it queued still commit, but `on_event` may not hear of them.
+        """
+        return await self._prepare(db, workers, on_event).over(source)
+
+    def _prepare(self, db: Database, workers: object, on_event: OnEvent | None) -> Run:
+        return Run(ordered_steps(self._modules), db, workers, on_event)
+
+    def _check(self) -> None:
+        ordered_steps(self._modules)
+
+    def _add(self, module: Module, function: Handler) -> Handler:
+        if module.name in GIVEN:
+            raise InputError(
+                f"{module.place()}: that name is taken by a parameter. Rename it, or pass name=."
+            )
+        if (earlier := self._modules.get(module.name)) is not None:
+            raise InputError(
+                f"{module.place()} repeats the name of {earlier.place()}. Rename it, or pass name=."
+            )
+        self._modules[module.name] = module
+        return function
+
+
+def _name_of(function: object, name: object) -> str:
+    if not callable(function):
+        raise InputError(f"a module must be a function, not {shown(function)}. To name one, pass name=.")
+    name = getattr(function, "__name__", None) if name is None else name
+    if not isinstance(name, str) or not name:
+        raise InputError(f"the module {shown(function)} needs a name. Pass name= as text.")
+    return name

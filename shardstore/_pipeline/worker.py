@@ -1,0 +1,187 @@
+"""Runs the early modules over a run of blocks, in a worker.
+
+Pickles pass only between a parent and its own workers, never over a node's sockets.
+"""
+
+import functools
+import pickle
+import threading
+import time
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from shardstore._core.buffer import WriteBuffer
+from shardstore._core.chain import clock_to_wire
+from shardstore._core.schema import Schema
+from shardstore._model.clock import Clock
+from shardstore._pipeline import shipping
+from shardstore._pipeline.calling import WriteOnly, call
+from shardstore._pipeline.graph import Step
+from shardstore.errors import InputError
+
+_MEND_HANDLER = "Define it at the top level of a module other than __main__, or use workers=0."
+_importing = threading.Lock()  # Dask runs tasks in threads
+
+
+class WorkerTraceback(Exception):
+    """The cause of an exception from a worker: its traceback there."""
+
+
+class Failure(NamedTuple):
+    """An exception on its way from a worker."""
+
+    pickled: bytes
+    text: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        text = "".join(traceback.format_exception(error))
+        stand_in = RuntimeError(f"{type(error).__name__}: {error}")
+        stand_in.__notes__ = getattr(error, "__notes__", [])
+        for form in (error, _ByParts(error)):
+            try:
+                pickled = pickle.dumps(form)
+                if str(pickle.loads(pickled)) == str(error):
+                    return cls(pickled, text)
+            except Exception:
+                continue
+        return cls(pickle.dumps(stand_in), text)
+
+    def exception(self) -> BaseException:
+        error: BaseException = pickle.loads(self.pickled)
+        error.__cause__ = WorkerTraceback(f"in a worker:\n{self.text}")
+        return error
+
+
+class _ByParts:
+    """For an exception whose constructor does not take its `args`, which plain pickling assumes."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_parts, (type(self._error), self._error.args), vars(self._error)
+
+
+def _from_parts(kind: type[BaseException], arguments: tuple[object, ...]) -> BaseException:
+    error = kind.__new__(kind)
+    error.args = arguments
+    return error
+
+
+class Finished(NamedTuple):
+    """A run's blocks, each `(clock, pickled results, batches, failure)`; then what ended it early, if anything."""
+
+    blocks: list[tuple[Any, bytes | None, dict[int, Any] | None, Failure | None]]
+    failure: Failure | None
+    seconds: float
+
+
+@dataclass
+class Assignment:
+    """`exports` are the names that later modules take. Blocks under `skip_below` are duplicates."""
+
+    steps: list[Step]
+    indexes: dict[str, int]
+    shards: int
+    exports: set[str]
+    skip_below: int
+
+    def pickled(self) -> bytes:
+        homes = set()
+        for step in self.steps:
+            function = step.module.function
+            homes.add(getattr(getattr(function, "func", function), "__module__", None) or "")
+            try:
+                if "__main__" in homes:
+                    raise pickle.PicklingError("it is defined in __main__")
+                pickle.dumps(function)
+            except Exception as error:
+                message = f"{step.module.place()} cannot be imported by a worker: {error}. {_MEND_HANDLER}"
+                raise InputError(message) from None
+        return pickle.dumps((shipping.source_files(homes), pickle.dumps(self)))
+
+    def run(self, blocks: Iterable[tuple[Clock, Any]], parent_has_events: bool) -> Finished:
+        finished = Finished([], None, time.perf_counter())
+        exports = (
+            self.exports - {"clock", "out", *self.indexes} - ({"events"} if parent_has_events else set())
+        )
+        failure = None
+        try:
+            for clock, events in blocks:
+                finished.blocks.append((clock_to_wire(clock), *self._run_block(clock, events, exports)))
+        except Exception as error:
+            failure = Failure.of(error)
+        return Finished(finished.blocks, failure, time.perf_counter() - finished.seconds)
+
+    def _run_block(
+        self, clock: Clock, events: object, exports: set[str]
+    ) -> tuple[bytes | None, dict[int, Any] | None, Failure | None]:
+        """A failure does not end the run, since the block may turn out to be a duplicate."""
+        if clock.number < self.skip_below:
+            return None, None, None
+        inputs = {"clock": clock, "events": events}
+        batches = {}
+        try:
+            for step in self.steps:
+                store = step.module.store
+                if store is None:
+                    inputs[step.module.name] = call(step, clock, inputs)
+                    continue
+                buffer = WriteBuffer(_schema(store.name, store.policy, store.value_type), clock.number)
+                inputs["out"] = WriteOnly(buffer)
+                call(step, clock, inputs)
+                if buffer.keys:
+                    batches[self.indexes[store.name]] = buffer.to_batch(self.shards).to_wire()
+            return (
+                _pickled_results({name: inputs[name] for name in exports & inputs.keys()}, clock),
+                batches,
+                None,
+            )
+        except Exception as error:
+            return None, {}, Failure.of(error)
+
+
+_schema = functools.cache(Schema)
+
+
+def _pickled_results(results: dict[str, Any], clock: Clock) -> bytes | None:
+    try:
+        return pickle.dumps(results, pickle.HIGHEST_PROTOCOL) if results else None
+    except Exception as error:
+        if len(results) > 1:
+            for name, value in results.items():
+                _pickled_results({name: value}, clock)
+        raise InputError(
+            f"module {next(iter(results))!r}, block {clock.number}: its result cannot be pickled to leave the "
+            f"worker: {error}. Return plain data or top-level classes, or use workers=0."
+        ) from None
+
+
+@functools.lru_cache(maxsize=1)
+def _assignment(pickled: bytes) -> Assignment:
+    files, inner = pickle.loads(pickled)
+    try:
+        shipping.install(files)
+        assignment: Assignment = pickle.loads(inner)
+    except Exception as error:
+        raise InputError(
+            f"a worker cannot import the pipeline: {error!r}. Install what its file imports on the workers."
+        ) from error
+    return assignment
+
+
+def work(assignment: bytes, blocks: bytes, parent_has_events: bool) -> bytes:
+    try:
+        with _importing:
+            assigned = _assignment(assignment)
+        try:
+            run = pickle.loads(blocks)
+        except Exception as error:
+            raise InputError(f"a worker cannot unpickle the events: {error!r}. {_MEND_HANDLER}") from error
+        finished = assigned.run(run, parent_has_events)
+    except Exception as error:
+        finished = Finished([], Failure.of(error), 0.0)
+    return pickle.dumps(finished, pickle.HIGHEST_PROTOCOL)

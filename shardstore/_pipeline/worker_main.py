@@ -1,0 +1,9 @@
+"""A worker process. It is apart from `worker`, whose classes would otherwise pickle as `__main__`'s."""
+
+import pickle
+
+from shardstore._actors.child import serve_parent
+from shardstore._pipeline.worker import work
+
+if __name__ == "__main__":
+    serve_parent(lambda frame: work(*pickle.loads(frame)))

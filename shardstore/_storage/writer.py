@@ -1,0 +1,151 @@
+"""Creates a state file, and adds events and snapshots to it."""
+
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from shardstore._core.codec import pack
+from shardstore._storage import layout
+from shardstore._storage.layout import FILE_NAME, explained
+from shardstore._storage.records import Manifest, Settings
+from shardstore._storage.rows import sealed
+
+PIECE_BYTES = 16 << 20  # a SQLite blob ends at 10**9 bytes
+_FREE_PAGES_KEPT = 256
+
+
+class Transaction(NamedTuple):
+    """Packed events up to `last_seq`; chunks of the snapshot under way; and its manifest, if that ends it."""
+
+    events: list[bytes]
+    last_seq: int
+    chunks: list[bytes]
+    manifest: Manifest | None
+
+
+def place_file(folder: Path, fill: Callable[[sqlite3.Connection], None]) -> None:
+    """The file gets its name only when it is whole and synced."""
+    draft = folder / (FILE_NAME + ".new")
+    with explained(folder):
+        try:
+            _remove_with_logs(draft)
+            with closing(layout.connect(draft, "mode=rwc")) as connection:
+                fill(connection)
+                connection.execute("PRAGMA journal_mode = WAL")
+            layout.sync(draft)
+            _remove_with_logs(folder / FILE_NAME)  # a log of a deleted file would be replayed into this one
+            draft.rename(folder / FILE_NAME)
+            layout.sync(folder)
+        finally:
+            _remove_with_logs(draft)
+
+
+def create_file(folder: Path, settings: Settings, manifest: Manifest, chunks: Iterable[bytes] = ()) -> None:
+    def fill(connection: sqlite3.Connection) -> None:
+        connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        connection.execute("BEGIN")
+        connection.execute(f"PRAGMA application_id = {layout.APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {layout.FORMAT_VERSION}")
+        for table in layout.TABLES:
+            connection.execute(f"CREATE TABLE {table} (id INTEGER PRIMARY KEY, data BLOB NOT NULL)")
+        count = 0
+        for count, chunk in enumerate(chunks, 1):
+            _put(connection, "chunks", count - 1, chunk)
+        _put(connection, "meta", layout.SETTINGS_ROW, pack(settings.to_wire()))
+        _put(connection, "meta", layout.MANIFEST_ROW, pack(manifest._replace(end_chunk=count).to_wire()))
+        _put(connection, "meta", layout.LOG_END_ROW, pack(0))
+        connection.execute("COMMIT")
+
+    place_file(folder, fill)
+
+
+class StateWriter:
+    def __init__(self, folder: Path, manifest: Manifest, log_end: int, groups: list[tuple[int, int]]) -> None:
+        """`groups` holds the first row and last seq of each group in the log."""
+        self._folder = folder
+        self._groups = deque(groups)
+        self._log_end = log_end
+        self._first_new_chunk = self._end_chunk = manifest.end_chunk
+        with explained(folder):
+            self._connection = layout.connect(folder / FILE_NAME, "mode=rw")
+
+    def start(self, settings: Settings) -> None:
+        """This commit also syncs whatever a crashed writer wrote and never synced."""
+        connection = self._connection
+        with explained(self._folder):
+            for pragma in _PRAGMAS:
+                connection.execute(f"PRAGMA {pragma}")
+            connection.execute("BEGIN IMMEDIATE")
+            connection.execute("DELETE FROM chunks WHERE id >= ?", (self._end_chunk,))
+            connection.execute("DELETE FROM meta WHERE id = ?", (layout.SETTINGS_ROW,))
+            _put(connection, "meta", layout.SETTINGS_ROW, pack(settings.to_wire()))
+            connection.execute("COMMIT")
+
+    def write(self, work: Transaction) -> None:
+        """Returns once all of it is on disk. After an error, only `close` may be called."""
+        connection = self._connection
+        with explained(self._folder):
+            connection.execute("BEGIN IMMEDIATE")
+            if work.events:
+                self._append(b"".join(work.events), work.last_seq)
+            for chunk in work.chunks:
+                _put(connection, "chunks", self._end_chunk, chunk)
+                self._end_chunk += 1
+            if work.manifest is not None:
+                self._switch_to(work.manifest)
+            connection.execute("COMMIT")
+            if work.manifest is not None:
+                self._give_back_space()
+
+    def close(self) -> None:
+        with suppress(sqlite3.Error):  # all that was acknowledged is synced already
+            self._connection.close()
+
+    def _append(self, group: bytes, last_seq: int) -> None:
+        self._groups.append((self._log_end, last_seq))
+        for start in range(0, len(group), PIECE_BYTES):
+            goes_on = b"\1" if start + PIECE_BYTES < len(group) else b"\0"
+            _put(self._connection, "log", self._log_end, goes_on + group[start : start + PIECE_BYTES])
+            self._log_end += 1
+        _put(self._connection, "meta", layout.LOG_END_ROW, pack(self._log_end))
+
+    def _switch_to(self, manifest: Manifest) -> None:
+        while self._groups and self._groups[0][1] <= manifest.seq:
+            self._groups.popleft()
+        manifest = manifest._replace(
+            first_chunk=self._first_new_chunk,
+            end_chunk=self._end_chunk,
+            first_log_row=self._groups[0][0] if self._groups else self._log_end,
+        )
+        _put(self._connection, "meta", layout.MANIFEST_ROW, pack(manifest.to_wire()))
+        self._connection.execute("DELETE FROM chunks WHERE id < ?", (manifest.first_chunk,))
+        self._connection.execute("DELETE FROM log WHERE id < ?", (manifest.first_log_row,))
+        self._first_new_chunk = self._end_chunk
+
+    def _give_back_space(self) -> None:
+        """Free pages are reused by the next snapshot; only a state that shrank leaves more than that."""
+        (free,) = self._connection.execute("PRAGMA freelist_count").fetchone()
+        (total,) = self._connection.execute("PRAGMA page_count").fetchone()
+        if free > 4 * (total - free) + _FREE_PAGES_KEPT:
+            self._connection.executescript("PRAGMA incremental_vacuum")
+
+
+_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "fullfsync = ON",  # on macOS a plain fsync does not reach the medium
+    "secure_delete = OFF",  # some builds would overwrite every trimmed row
+    f"journal_size_limit = {4 << 20}",
+)
+
+
+def _put(connection: sqlite3.Connection, table: str, row: int, content: bytes) -> None:
+    connection.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", (row, sealed(table, row, content)))
+
+
+def _remove_with_logs(file: Path) -> None:
+    for suffix in ("", "-journal", "-wal", "-shm"):
+        file.with_name(file.name + suffix).unlink(missing_ok=True)
