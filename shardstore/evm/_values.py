@@ -20,6 +20,7 @@ _NULLS = frozenset({"", "null", "none", "nan", "\\n", "<nil>"})
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _SPREADSHEET = "Export the file again, and do not save it from a spreadsheet."
 
+_USUAL_TIME = re.compile(r"(2\d{3}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)(?:Z| UTC)?")
 _TIME = re.compile(
     r"(?P<date>.+?)(?:,? +|t)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
     r" *(?P<half>[ap]m)? *(?:z|\+?utc|gmt)? *(?P<offset>[+-]\d\d(?::?\d\d)?)?(?: utc)?"
@@ -151,6 +152,11 @@ def timestamp(value: object) -> int:
     if isinstance(value, float | Decimal):
         value = str(value)
     if isinstance(value, str):
+        if usual := _USUAL_TIME.fullmatch(value):
+            try:
+                return int(datetime.fromisoformat(usual[1] + "Z").timestamp())
+            except ValueError:
+                raise _unreadable_time() from None
         text = value.strip().lower()
         if len(text) <= 64 and (match := _TIME.fullmatch(text)):
             return _written_time(match)

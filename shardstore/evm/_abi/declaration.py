@@ -95,7 +95,7 @@ def _parameters(inputs: object, depth: int) -> tuple[Parameter, ...]:
         raise InputError(f"The ABI has {shown(inputs)} where a list of parameters belongs. Correct it.")
     parameters = []
     for one in inputs:
-        match = _TYPE.fullmatch(str(one.get("type"))) if isinstance(one, Mapping) else None
+        match = _TYPE.fullmatch(str(one.get("type", ""))) if isinstance(one, Mapping) else None
         if not match:
             raise InputError(f"The ABI's parameter {shown(str(one))} has no valid type. Correct it.")
         base, dimensions = _ALIASES.get(match[1], match[1]), match[2]

@@ -104,7 +104,8 @@ class Reader:
         self, field: str, one: Callable[[Any], T], whole: Callable[[Any], list[T] | None], advice: str = ""
     ) -> list[T]:
         values = self.optional(field, one, whole)
-        if None in values:
+        # Looking for None compares it with every value, which takes far longer than this.
+        if type(None) in set(map(type, values)):
             raise self._batch.error(values.index(None), f"{field} is missing. {advice or 'Fill it in.'}")
         return values
 

@@ -17,6 +17,7 @@ from shardstore.evm._values import BadValue, shown
 TITLE_LINES_MAX = 100
 _DELIMITERS = ",;\t|"
 _HEADER_BYTES_MAX = 2**16
+_PLAIN_BYTES = bytes(set(range(256)) - set(b'"\r\n'))
 _WORD = re.compile("[0-9a-fA-F]{64}")
 
 
@@ -81,7 +82,7 @@ class CsvLines(Form):
         if not chunk.is_ended:
             return None
         # A quoted cell that goes on in the next line leaves both with an odd number of quotes.
-        if b'"' in chunk.text and any(len(line.split(b'"')) % 2 == 0 for line in lines):
+        if b'"' in chunk.text and b'"' in chunk.text.translate(None, _PLAIN_BYTES).replace(b'""', b""):
             return None
         mark = re.escape(delimiter)
         skipped = rb'(?:(?:(?:"[^"]*")+|[^"%b]*)%b){%d}' % (mark, mark, at)

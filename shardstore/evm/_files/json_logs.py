@@ -30,6 +30,7 @@ class _Shape:
 
     fields: Fields
     key_of: dict[str, str]
+    used_fields: tuple[str, ...]
     is_log: bool
     is_block: bool
 
@@ -40,7 +41,7 @@ def _shape(keys: tuple[str, ...]) -> _Shape:
     key_of = {field: key for field, key in zip(fields, keys, strict=True) if field}
     key_of |= {name: key for key in keys if (name := plain_name(key)) in (*_CONTAINERS, "error")}
     is_log = "topics" in fields or "topic0" in fields
-    return _Shape(fields, key_of, is_log, are_of_blocks(fields))
+    return _Shape(fields, key_of, tuple(key_of), is_log, are_of_blocks(fields))
 
 
 def _check_log(fields: Fields) -> None:
@@ -110,10 +111,10 @@ def _line_numbers(chunk: Chunk) -> list[int] | None:
         return None
     if missing_for_logs(shape.fields) or "parent_hash" in shape.fields:
         return None
-    topics = json.dumps(shape.key_of.get("topics") or shape.key_of["topic0"]).encode()
+    topics = (shape.key_of.get("topics") or shape.key_of["topic0"]).encode(errors="replace")
     if any(map(bytes.rfind, lines, repeat(b"{"))) or not all(map(bytes.endswith, lines, repeat(b"}"))):
         return None
-    if not all(topics in line for line in lines):
+    if -1 in map(bytes.find, lines, repeat(topics)):
         return None
     key = re.escape(json.dumps(shape.key_of["block_number"])[1:].encode())
     pattern = re.compile(key + rb'(?<="%b) ?: ?"?(\w+)"? ?[,}]' % key)
@@ -156,10 +157,10 @@ class _Walker:
         for fields, (rows, places) in gathered.items():
             yield numbered(Batch(Cells(fields), rows, [], places, self._file.labels, size / count))
 
-    def _add(self, cells: dict[str, Any], log: int) -> None:
-        rows, places = self._rows.setdefault(tuple(cells), ([], []))
-        rows.append(tuple(cells.values()))
-        places.append(self._file.place(self._line, log))
+    def _add(self, fields: Fields, cells: tuple[Any, ...], log: int) -> None:
+        gathered = self._rows.get(fields) or self._rows.setdefault(fields, ([], []))
+        gathered[0].append(cells)
+        gathered[1].append(self._file.place(self._line, log))
 
     def _walk(self, value: Any, inherited: dict[str, Any], depth: int) -> None:
         if isinstance(value, list) and depth < _DEPTH_MAX:
@@ -169,13 +170,16 @@ class _Walker:
         if not isinstance(value, dict) or depth >= _DEPTH_MAX:
             raise _not_a_log(value)
         shape = _shape(tuple(value))
-        cells = {field: value[key] for field, key in shape.key_of.items()}
+        fields, values = shape.used_fields, tuple(map(value.__getitem__, shape.key_of.values()))
         if shape.is_log:
-            self._add_log(inherited | cells, is_nested=depth > 0)
+            if inherited and (absent := tuple(field for field in inherited if field not in shape.key_of)):
+                fields, values = fields + absent, (*values, *map(inherited.get, absent))
+            self._add_log(fields, values, is_nested=depth > 0)
             return
+        cells = dict(zip(fields, values, strict=True))
         _check_reply(cells, value)
         if shape.is_block:
-            self._add({field: cells.get(field) for field in _HEADER_FIELDS}, 0)
+            self._add(_HEADER_FIELDS, tuple(map(cells.get, _HEADER_FIELDS)), 0)
         contents = [cells[name] for name in _CONTAINERS if name in cells]
         if not contents and not shape.is_block:
             raise _not_a_log(value)
@@ -183,14 +187,14 @@ class _Walker:
         for content in contents:
             self._walk(content, inherited, depth + 1)
 
-    def _add_log(self, cells: dict[str, Any], is_nested: bool) -> None:
-        if tuple(cells) not in self._rows:
-            _check_log(tuple(cells))
-            self._has_address.add("address" in cells)
+    def _add_log(self, fields: Fields, cells: tuple[Any, ...], is_nested: bool) -> None:
+        if fields not in self._rows:
+            _check_log(fields)
+            self._has_address.add("address" in fields)
             if len(self._has_address) > 1:
                 raise BadValue("some logs of this file have an address, and some do not. Fill it in.")
         self._log += 1
-        self._add(cells, self._log if is_nested or self._log > 1 else 0)
+        self._add(fields, cells, self._log if is_nested or self._log > 1 else 0)
 
 
 def _check_reply(cells: dict[str, Any], reply: dict[str, Any]) -> None:

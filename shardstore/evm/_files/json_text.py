@@ -16,6 +16,7 @@ DECODER = json.JSONDecoder(parse_float=str)
 
 _DEPTH_MAX = 16
 _SPACE = re.compile(r"[ \t\r\n\ufeff\x1e]*")
+_MARKS = frozenset('{}[],:"')
 _LONGEST_TOKEN = len("-Infinity") + 1
 
 
@@ -42,7 +43,11 @@ class JsonText:
 
     def _line_at(self, at: int) -> int:
         text, start = self._text, self._counted
-        self._line += text.count("\n", start, at) or text.count("\r", start, at)
+        # Finding is many times faster than counting, and a node's reply is one long line.
+        for end in "\n\r":
+            if (first := text.find(end, start, at)) >= 0:
+                self._line += text.count(end, first, at)
+                break
         self._counted = at
         return self._line
 
@@ -59,6 +64,8 @@ class JsonText:
 
     def _next_character(self) -> str:
         while True:
+            if (mark := self._text[self._at : self._at + 1]) in _MARKS:
+                return mark
             if space := _SPACE.match(self._text, self._at):
                 self._at = space.end()
             if self._at < len(self._text) or self._is_whole:

@@ -1,7 +1,7 @@
 """Parquet files. This module needs pyarrow, so it is imported only when such a file is met."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -61,6 +61,15 @@ def _hex_texts(column: Any, size: int) -> Checked | None:
     return Checked(map(texts.__getitem__, encoded.indices.fill_null(len(distinct)).to_pylist()))
 
 
+def _python_values(column: Any) -> list[Any]:
+    """A damaged cell becomes a mark that no field accepts, so that the error names its row."""
+    with suppress(UnicodeDecodeError, OverflowError):
+        return list(column.to_pylist())
+    if len(column) == 1:
+        return ["(damaged)"]
+    return [value for at in range(len(column)) for value in _python_values(column[at : at + 1])]
+
+
 def _cells(field: str, column: Any) -> list[Any]:
     kind = column.type
     if _types.is_timestamp(kind):
@@ -68,11 +77,12 @@ def _cells(field: str, column: Any) -> list[Any]:
         return [None if tick is None else tick // per_second for tick in ticks]
     if _types.is_large_binary(kind) and field in _HEX_SIZES:
         return _hex_texts(column, _HEX_SIZES[field]) or column.to_pylist()
-    cells: list[Any] = column.to_pylist()
+    cells = _python_values(column)
     if column.null_count:
         return cells
-    if field in _INTEGERS and _types.is_integer(kind) and min(cells) >= 0 and max(cells) <= INTEGER_MAX:
-        return Checked(cells)
+    if field in _INTEGERS and _types.is_integer(kind):
+        bounds = pyarrow.compute.min_max(column).as_py()
+        return Checked(cells) if bounds["min"] >= 0 and bounds["max"] <= INTEGER_MAX else cells
     if field == "data" and _types.is_large_binary(kind) and not all(cell[:2] == b"0x" for cell in cells):
         return Checked(cells)
     return cells

@@ -1,0 +1,179 @@
+"""The decoders read their own layout, and no other that shares the topic."""
+
+import json
+import pickle
+import random
+
+import eth_abi
+import pytest
+from eth_hash.auto import keccak
+from evm_exports import word
+
+from shardstore import evm
+from shardstore.errors import InputError
+
+CONTRACT, ALICE, BOB = ("0x" + pair * 20 for pair in ("c0", "a1", "b2"))
+PARTIES = word(int(ALICE, 16)), word(int(BOB, 16))
+TRANSFER = "Transfer(address indexed from, address indexed to, uint256 value)"
+
+
+def emitted(signature, topics, types, values):
+    return evm.Log(
+        7, CONTRACT, ("0x" + keccak(signature.encode()).hex(), *topics), eth_abi.encode(types, values)
+    )
+
+
+KNOWN = [
+    (evm.erc20_transfers, "Transfer(address,address,uint256)", ["uint256"], {"amount": 2**256 - 1}),
+    (
+        evm.uniswap_v2_swaps,
+        "Swap(address,uint256,uint256,uint256,uint256,address)",
+        ["uint256"] * 4,
+        {"amount0_in": 1, "amount1_in": 2**255, "amount0_out": 0, "amount1_out": 4},
+    ),
+    (
+        evm.uniswap_v3_swaps,
+        "Swap(address,address,int256,int256,uint160,uint128,int24)",
+        ["int256", "int256", "uint160", "uint128", "int24"],
+        {"amount0": -(2**255), "amount1": 5, "sqrt_price_x96": 2**160 - 1, "liquidity": 9, "tick": -(2**23)},
+    ),
+]
+
+
+@pytest.mark.parametrize(("decode", "signature", "types", "fields"), KNOWN)
+def test_a_known_event_and_its_lookalikes(decode, signature, types, fields):
+    log = emitted(signature, PARTIES, types, list(fields.values()))
+    lookalikes = [
+        log._replace(topics=(*log.topics, word(1))),
+        log._replace(topics=(*log.topics, word(1)), data=b""),
+        log._replace(topics=log.topics[:2]),
+        log._replace(topics=()),
+        log._replace(topics=(word(1), *PARTIES)),
+        log._replace(topics=(*log.topics[:2], word(2**160))),
+        log._replace(topics=(log.topics[0], word(2**255), PARTIES[1])),
+        log._replace(data=log.data + bytes(32)),
+        log._replace(data=log.data[:-1]),
+    ]
+    (found,) = decode(iter([*lookalikes, log]))
+    assert found[:4] == (7, CONTRACT, ALICE, BOB)
+    assert (found.ordinal, found.sender, found.recipient) == (7, ALICE, BOB)
+    assert {name: getattr(found, name) for name in fields} == fields
+    assert pickle.loads(pickle.dumps([log, found])) == [log, found]
+
+
+@pytest.mark.parametrize("values", [(2**160, 1, 1), (1, 2**128, 1), (1, 1, 2**23), (1, 1, -(2**23) - 1)])
+def test_a_v3_swap_with_a_value_outside_its_type_is_left_out(values):
+    assert evm.uniswap_v3_swaps([emitted(KNOWN[2][1], PARTIES, ["int256"] * 5, [1, 1, *values])]) == []
+
+
+ENTRY = {
+    "type": "event",
+    "name": "Transfer",
+    "inputs": [
+        {"name": "from", "type": "address", "indexed": True},
+        {"name": "to", "type": "address", "indexed": True},
+        {"name": "value", "type": "uint256", "indexed": False},
+    ],
+}
+ABI = [{"type": "function", "name": "Transfer"}, ENTRY, ENTRY | {"name": "Approval"}]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (TRANSFER,),
+        ("event Transfer (\n address payable indexed from,address indexed to , uint value\n);",),
+        (ENTRY,),
+        (ABI, "Transfer"),
+        (json.dumps({"abi": ABI}), "Transfer(address,address,uint256)"),
+        (["function f()", f"event {TRANSFER}"],),
+    ],
+)
+def test_an_event_from_each_kind_of_declaration(arguments):
+    event = pickle.loads(pickle.dumps(evm.Event(*arguments)))
+    log = emitted("Transfer(address,address,uint256)", PARTIES, ["uint256"], [5])
+    others = [
+        log._replace(topics=(*log.topics, word(5)), data=b""),
+        log._replace(data=log.data * 2),
+        log._replace(data=b""),
+        log._replace(topics=(*log.topics[:2], word(2**200))),
+        log._replace(topics=(word(1), *PARTIES)),
+    ]
+    assert (event.signature, event.topic) == ("Transfer(address,address,uint256)", log.topics[0])
+    assert event.decode([*others, log]) == [
+        evm.DecodedLog(7, CONTRACT, {"from": ALICE, "to": BOB, "value": 5})
+    ]
+
+
+def test_structs_arrays_text_and_hashed_topics():
+    event = evm.Event(
+        "Order(string indexed tag, (address maker, (int8, bool)[2] legs)[] parts, "
+        "int16 indexed, string note, bytes2 b)"
+    )
+    log = emitted(
+        "Order(string,(address,(int8,bool)[2])[],int16,string,bytes2)",
+        [word(99), word(2**256 - 3)],
+        ["(address,(int8,bool)[2])[]", "bytes", "bytes2"],
+        [[(ALICE, [(-1, True), (2, False)])], b"caf\xc3\xa9 \xff", b"ab"],
+    )
+    legs = [{"arg0": -1, "arg1": True}, {"arg0": 2, "arg1": False}]
+    parts = [{"maker": ALICE, "legs": legs}]
+    assert event.decode([log])[0].args == {
+        "tag": word(99),
+        "parts": parts,
+        "arg2": -3,
+        "note": "café \ufffd",
+        "b": b"ab",
+    }
+
+
+def test_anonymous_and_empty_events():
+    event = evm.Event("Note(address indexed who, uint8 n) anonymous")
+    logs = [evm.Log(1, CONTRACT, PARTIES[:1], bytes(32)), evm.Log(2, CONTRACT, PARTIES, bytes(32))]
+    assert (event.topic, event.decode(logs)) == (None, [(1, CONTRACT, {"who": ALICE, "n": 0})])
+    assert evm.Event("Paused()").decode([emitted("Paused()", [], [], [])]) == [(7, CONTRACT, {})]
+
+
+def test_odd_offsets_and_lengths_are_left_out_without_an_error():
+    event, chance = evm.Event("Lists(uint8[][] a, string b)"), random.Random(3)
+    log = emitted("Lists(uint8[][],string)", [], ["uint8[][]", "string"], [[[1], [2, 3]], "x"])
+    left_out = 0
+    for _ in range(300):
+        at, value = chance.randrange(0, len(log.data), 32), chance.choice((0, 32, 64, 2**31, 2**62, 2**255))
+        data = log.data[:at] + value.to_bytes(32) + log.data[at + 32 :]
+        found = event.decode([log._replace(data=data)])
+        left_out += not found
+        if found and "\ufffd" not in found[0].args["b"]:
+            assert eth_abi.encode(["uint8[][]", "string"], list(found[0].args.values())) == data
+    assert left_out > 200
+    # Each of 20,000 offsets names the same 20,000 items.
+    count = 20_000
+    words = [32, count, *[32 * count] * count, count, *[1] * count]
+    bomb = emitted("Lists(uint8[][])", [], [], [])._replace(data=b"".join(one.to_bytes(32) for one in words))
+    assert evm.Event("Lists(uint8[][] a)").decode([bomb]) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("Transfer(address,address,uint256)",), "which parameters are indexed"),
+        (("Transfer",), "Cannot read the event"),
+        (("A(uint a b)",), "Cannot read the parameter 'uint a b'"),
+        (("A(IERC20 token)",), "IERC20 is not an ABI type"),
+        (("A(uint7 a)",), "uint7 is not an ABI type"),
+        (("A(uint[0][] a)",), "not an ABI type"),
+        (("A(()[] a)",), "not an ABI type"),
+        (("A(uint a, uint a)",), "repeat a name"),
+        (("A(int indexed a, int indexed b, int indexed c, int indexed d)",), "more indexed parameters"),
+        (("A(" + "(" * 900 + "int" + ")" * 900 + " a)",), "Cannot read the parameter"),
+        (("A(int" + "[]" * 900 + " a)",), "nest more than"),
+        ((ABI,), "several events.*Approval"),
+        ((ABI, "Mint"), "no event named 'Mint'"),
+        (("[{",), "not valid JSON"),
+        ((ENTRY | {"inputs": [{"name": "a"}]},), "no valid type"),
+        ((5,), "not 5"),
+    ],
+)
+def test_a_wrong_declaration(arguments, message):
+    with pytest.raises(InputError, match=message):
+        evm.Event(*arguments)
