@@ -1,0 +1,63 @@
+"""`sinks.open`."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from shardstore import Database, InputError, Store
+from shardstore.sinks._sink import Sink
+from shardstore.sinks._urls import connection_to
+
+
+def open(
+    url: str,
+    db: Database,
+    *,
+    stores: Iterable[Store[Any] | str] | None = None,
+    keep_closed: bool = False,
+) -> AbstractAsyncContextManager[Sink]:
+    """Keep a SQL table for each store of `db`, for the length of an `async with`.
+
+        async with sinks.open("sqlite:///out.db", db) as sink:
+            await pipeline.run(db, source, on_event=sink.apply)
+
+    `url` is `sqlite:///relative.db`, `sqlite:////absolute.db` or `postgresql://user:password@host/database`.
+    `db` is embedded, or a client of a node. `stores` picks some of its stores, as themselves or by name.
+    With `keep_closed`, the rows of a closed window stay after the store has freed them.
+
+    Entering brings the tables up to the database's head: by the events after their position or, if they
+    are new, outdated or of another database, from a view. Leaving writes nothing more.
+
+    Raises `InputError` for a wrong argument or a refused login, `StateError` if the target holds tables
+    that are in the way, and `UnavailableError` if it cannot be reached. No error shows a password.
+    """
+    connection = connection_to(url)
+    del url  # Some tracebacks show local variables.
+    if not isinstance(db, Database):
+        raise InputError(
+            f"a sink needs an open database, not a {type(db).__name__}. Use `async with ... as db`."
+        )
+    if not isinstance(keep_closed, bool):
+        raise InputError(f"keep_closed must be True or False, not a {type(keep_closed).__name__}.")
+    return _running(Sink(connection, db), _chosen(db, stores), keep_closed)
+
+
+def _chosen(db: Database, stores: Any) -> list[Store[Any]]:
+    if stores is None:
+        return list(db.stores)
+    named = list(stores) if isinstance(stores, Iterable) and not isinstance(stores, str) else [stores]
+    if not named:
+        raise InputError("a sink's list of stores is empty. Name at least one, or pass None for all.")
+    for store in named:
+        db[store]  # refuses an unknown store, and lists the known ones
+    names = {store if isinstance(store, str) else store.name for store in named}
+    return [store for store in db.stores if store.name in names]
+
+
+@asynccontextmanager
+async def _running(sink: Sink, stores: list[Store[Any]], keep_closed: bool) -> AsyncIterator[Sink]:
+    try:
+        await sink._start(stores, keep_closed)
+        yield sink
+    finally:
+        await sink._close()

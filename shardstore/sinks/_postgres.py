@@ -1,0 +1,170 @@
+"""One schema of a PostgreSQL database, through asyncpg."""
+
+import hashlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, ClassVar
+
+import asyncpg
+
+from shardstore import InputError, ShardstoreError, StateError, UnavailableError
+from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Connection, Row, Shape, quoted
+
+_CONNECT_SECONDS = 30
+_STATEMENT_SECONDS = 600
+_CLOSE_SECONDS = 5
+_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+# SQLSTATE: the connection, a deadlock, resources, a lock's time-out, a shutdown, the system, a standby.
+_PASSING_STATES = ("08", "40", "53", "55P03", "57", "58", "25006")
+_NO_PRIVILEGE = "42501"
+# Exact numbers and records travel as text, and are cast by the server.
+_ARRAY_TYPES = {"int64": "bigint", "float64": "float8", "bytes": "bytea"}
+
+
+class PostgresConnection(Connection):
+    types: ClassVar[Mapping[str, str]] = {
+        "key": 'text COLLATE "C"',
+        "int64": "bigint",
+        "bigint": "numeric",
+        "float64": "double precision",
+        "bigdecimal": "numeric",
+        "string": "text",
+        "bytes": "bytea",
+        "record": "jsonb",
+    }
+
+    def __init__(self, url: str, place: str, secrets: list[str]) -> None:
+        self.place = place
+        self._url = url
+        self._secrets = secrets
+        self._session: Any = None
+        self._schema = ""
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        try:
+            await self._begin()
+            # An advisory lock, because at first there is no table to lock.
+            lock = int.from_bytes(_hash(f"shardstore {self._schema}")[:8], signed=True)
+            await self.run("SELECT pg_advisory_xact_lock($1)", lock)
+            yield
+            await self.run("COMMIT")
+        except BaseException:
+            self._hang_up()  # which rolls back, and cannot be cancelled
+            raise
+
+    async def _begin(self) -> None:
+        begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'"
+        if self._session is not None:
+            with suppress(*_FAILURES):  # the server may have restarted, or ended an idle session
+                await self._session.execute(begin)
+                return
+            self._hang_up()
+        await self._connect()
+        try:
+            await self._session.execute(begin)
+        except _FAILURES as error:
+            raise self._explained(error) from None
+
+    async def _connect(self) -> None:
+        try:
+            self._session = await asyncpg.connect(
+                self._url, timeout=_CONNECT_SECONDS, command_timeout=_STATEMENT_SECONDS
+            )
+        except (*_FAILURES, ValueError, OverflowError) as error:
+            if _may_pass(error) and not isinstance(error, ValueError | OverflowError):
+                raise self._explained(error) from None
+            raise InputError(
+                f"{self._told(error)} Check the URL's user, password, database and options."
+            ) from None
+        if not self._schema:
+            ((schema,),) = await self.run("SELECT current_schema()")
+            if schema is None:
+                raise InputError(
+                    f"sink {self.place}: no schema of the search path exists and may be used. "
+                    "Create one, and end the URL with ?search_path=NAME."
+                )
+            self._schema = schema
+
+    async def run(self, statement: str, *arguments: object) -> list[Row]:
+        try:
+            return [tuple(row) for row in await self._session.fetch(statement, *arguments)]
+        except _FAILURES as error:
+            raise self._explained(error) from None
+
+    def reference(self, table: str) -> str:
+        return f"{quoted(self._schema)}.{quoted(table)}"
+
+    async def columns_of(self, name: str) -> list[str] | None:
+        rows = await self.run(
+            "SELECT array(SELECT attname::text FROM pg_catalog.pg_attribute WHERE attrelid = c.oid"
+            " AND attnum > 0 AND NOT attisdropped AND c.relkind IN ('r', 'p') ORDER BY attnum)"
+            " FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace"
+            " WHERE n.nspname = $1 AND c.relname = $2",
+            self._schema,
+            name,
+        )
+        return rows[0][0] if rows else None
+
+    async def create(self, shape: Shape) -> None:
+        # The index's default name could be that of another store, or be left on a renamed table.
+        ((transaction,),) = await self.run("SELECT txid_current()")
+        index = f"shardstore_{_hash(f'{transaction} {shape.name}').hex()[:16]}"
+        await self.run(
+            f"CREATE TABLE {self.reference(shape.name)} ({self._column_definitions(shape)},"
+            f" CONSTRAINT {index} PRIMARY KEY ({', '.join(shape.primary_key)}))"
+        )
+
+    async def upsert(self, shape: Shape, rows: Sequence[Row], updated: Sequence[str]) -> None:
+        names = ", ".join(shape.columns)
+        casts = ", ".join(f"{name}::{self.types[kind]}" for name, kind in shape.columns.items())
+        arrays = ", ".join(
+            f"${number}::{_ARRAY_TYPES.get(kind, 'text')}[]"
+            for number, kind in enumerate(shape.columns.values(), 1)
+        )
+        await self.run(
+            f"INSERT INTO {self.reference(shape.name)} ({names})"
+            f" SELECT {casts} FROM unnest({arrays}) AS given ({names}) {self._on_conflict(shape, updated)}",
+            *map(list, zip(*rows, strict=True)),
+        )
+
+    async def delete_keys(self, table: str, keys: Sequence[str], condition: str) -> None:
+        await self.run(f"DELETE FROM {self.reference(table)} WHERE {condition} AND key = ANY($1)", keys)
+
+    async def close(self) -> None:
+        try:
+            if self._session is not None:
+                with suppress(*_FAILURES):
+                    await self._session.close(timeout=_CLOSE_SECONDS)
+        finally:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            session.terminate()
+
+    def _told(self, error: Exception) -> str:
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        for secret in self._secrets:
+            reason = reason.replace(secret, "***")
+        return f"sink {self.place}: {reason.rstrip('.')}."
+
+    def _explained(self, error: Exception) -> ShardstoreError:
+        if _may_pass(error):
+            return UnavailableError(
+                f"{self._told(error)} Check that the server is up and takes writes, and run again."
+            )
+        if getattr(error, "sqlstate", None) == _NO_PRIVILEGE:
+            return InputError(f"{self._told(error)} Use a role that may create and write tables there.")
+        return StateError(
+            f"{self._told(error)} Take back what was changed in its tables, or use another schema."
+        )
+
+
+def _may_pass(error: Exception) -> bool:
+    return not isinstance(error, asyncpg.PostgresError) or str(error.sqlstate).startswith(_PASSING_STATES)
+
+
+def _hash(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()

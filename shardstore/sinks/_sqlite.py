@@ -1,0 +1,168 @@
+"""A SQLite file, worked on by one thread of its own."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+from shardstore import InputError, ShardstoreError, StateError, UnavailableError
+from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Connection, Row, Shape, quoted
+
+T = TypeVar("T")
+
+_BUSY_SECONDS = 0.1  # the thread waits in short turns, so that a cancellation need not
+_STATEMENT_ROWS_MAX = 1024
+_CACHE_KIB = 65_536
+
+
+class SqliteConnection(Connection):
+    # NUMERIC would round whatever does not fit 64 bits.
+    types: ClassVar[Mapping[str, str]] = {
+        "key": "TEXT",
+        "int64": "INTEGER",
+        "bigint": "TEXT",
+        "float64": "REAL",
+        "bigdecimal": "TEXT",
+        "string": "TEXT",
+        "bytes": "BLOB",
+        "record": "TEXT",
+    }
+
+    def __init__(self, path: Path) -> None:
+        self.place = f"sqlite:///{path}"
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="shardstore sink")
+        self._file: sqlite3.Connection | None = None
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        try:
+            deadline = time.monotonic() + LOCK_WAIT_SECONDS
+            while not await self._work(self._begin):
+                if time.monotonic() > deadline:
+                    raise UnavailableError(
+                        f"sink {self.place}: another writer has held the file for {LOCK_WAIT_SECONDS} s. "
+                        "End its transaction, and run again."
+                    )
+                await asyncio.sleep(_BUSY_SECONDS / 10)  # some conflicts are reported without a wait
+            yield
+            await self._work(sqlite3.Connection.commit)
+        except BaseException:
+            self._thread.submit(self._roll_back)  # runs before any later work, so it needs no waiting for
+            raise
+
+    async def run(self, statement: str, *arguments: object) -> list[Row]:
+        named = {str(number): argument for number, argument in enumerate(arguments, 1)}
+        return await self._work(lambda file: file.execute(statement, named).fetchall())
+
+    def reference(self, table: str) -> str:
+        return quoted(table)
+
+    async def columns_of(self, name: str) -> list[str] | None:
+        kinds = await self.run(
+            "SELECT type FROM sqlite_master WHERE name = $1 COLLATE NOCASE AND type != 'trigger'", name
+        )
+        if kinds != [("table",)]:
+            return [] if kinds else None
+        return [column for (column,) in await self.run("SELECT name FROM pragma_table_info($1)", name)]
+
+    async def create(self, shape: Shape) -> None:
+        definitions = f"{self._column_definitions(shape)}, PRIMARY KEY ({', '.join(shape.primary_key)})"
+        await self.run(f"CREATE TABLE {quoted(shape.name)} ({definitions})")
+
+    async def upsert(self, shape: Shape, rows: Sequence[Row], updated: Sequence[str]) -> None:
+        start = f"INSERT INTO {quoted(shape.name)} ({', '.join(shape.columns)}) VALUES"
+        one_row = f"({','.join('?' * len(shape.columns))})"
+        end = self._on_conflict(shape, updated)
+
+        def write(file: sqlite3.Connection) -> None:
+            for part in _parts(file, rows, len(shape.columns)):
+                file.execute(f"{start} {','.join([one_row] * len(part))} {end}", [*chain.from_iterable(part)])
+
+        await self._work(write)
+
+    async def delete_keys(self, table: str, keys: Sequence[str], condition: str) -> None:
+        def delete(file: sqlite3.Connection) -> None:
+            for part in _parts(file, keys, 1):
+                marks = ",".join("?" * len(part))
+                file.execute(f"DELETE FROM {quoted(table)} WHERE {condition} AND key IN ({marks})", part)
+
+        await self._work(delete)
+
+    async def close(self) -> None:
+        closed = self._thread.submit(self._close)
+        self._thread.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(closed))
+
+    async def _work(self, job: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return await asyncio.wrap_future(self._thread.submit(lambda: job(self._opened())))
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: sqlite3.Error) -> ShardstoreError:
+        start = f"sink {self.place}: {error}."
+        match _code(error):
+            case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
+                return InputError(f"{start} Name a writable file, in a writable folder that exists.")
+            case sqlite3.SQLITE_NOTADB | sqlite3.SQLITE_CORRUPT:
+                return StateError(f"{start} Name another file, or restore this one from a backup.")
+            case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR | sqlite3.SQLITE_BUSY | sqlite3.SQLITE_NOMEM:
+                return UnavailableError(f"{start} Check the disk and other users of the file, and run again.")
+        return StateError(f"{start} Take back what was changed in the sink's tables, or open it again.")
+
+    # The rest runs on the thread.
+
+    def _opened(self) -> sqlite3.Connection:
+        if self._file is None:
+            self._file = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
+            self._configured = False
+        return self._file
+
+    def _begin(self, file: sqlite3.Connection) -> bool:
+        try:
+            if not self._configured:
+                # With a write-ahead log, readers and the sink never wait for each other.
+                for setting in ("journal_mode = WAL", "synchronous = FULL", f"cache_size = -{_CACHE_KIB}"):
+                    file.execute(f"PRAGMA {setting}").fetchall()
+                self._configured = True
+            file.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY:
+                raise
+        return file.in_transaction
+
+    def _roll_back(self) -> None:
+        if self._file is not None:
+            try:
+                self._file.rollback()
+            except sqlite3.Error:
+                self._close()
+
+    def _close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with suppress(sqlite3.Error):
+                file.close()
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _parts(file: sqlite3.Connection, rows: Sequence[T], width: int) -> Iterator[Sequence[T]]:
+    """Many rows to a statement: `executemany` would wait for the GIL after each row.
+
+    The counts are powers of two, so that few statements need preparing.
+    """
+    most = min(_STATEMENT_ROWS_MAX, file.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)
+    start = 0
+    while start < len(rows):
+        count = 1 << min(most, len(rows) - start).bit_length() - 1
+        yield rows[start : start + count]
+        start += count

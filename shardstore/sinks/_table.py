@@ -1,0 +1,144 @@
+"""Writes one store's table."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import aclosing
+from operator import itemgetter
+from typing import Any
+
+from shardstore import Clock, Store, View
+from shardstore.sinks._changes import Changes, Closed, Restored
+from shardstore.sinks._connection import Connection, Row, Shape
+from shardstore.sinks._encoding import ENCODERS, KEY_COLUMNS, escaped, indexed_key, key_bounds, key_cells
+from shardstore.sinks._windows import Period, period_id
+
+LIVE = 0  # as `closed_at`. Block 0 has no block before it, so it closes nothing.
+
+_BATCH_ROWS_MAX = 4096
+_BATCH_CHARACTERS_MAX = 2**23
+_IN_PERIOD = "key >= $1 AND key < $2 AND segment_0 = $3 AND segment_1 = $4"
+
+
+class SinkTable:
+    def __init__(self, connection: Connection, store: Store[Any], name: str) -> None:
+        self.store = store
+        self.name = name
+        self._connection = connection
+        self._appends = store.policy == "append"
+        item = {"item": "int64"} if self._appends else {}
+        columns = dict.fromkeys(KEY_COLUMNS, "key") | {"closed_at": "int64", "partial": "int64"}
+        self.shape = Shape(name, columns | item | {"value": store.value_type}, ("key", "closed_at", *item))
+
+    async def write(self, changes: Changes) -> None:
+        for step in changes.archive_steps:
+            if isinstance(step, Closed):
+                if self._appends:  # another run may have left more items there
+                    await self._delete([key for key, _ in step.entries], f"closed_at = {step.block}")
+                await self._upsert(self._rows(step.entries, step.block, {}))
+            elif isinstance(step, Restored):
+                await self._delete(step.keys, f"closed_at > {step.block}")
+            else:
+                await self._forget(step.period)
+        if self._appends:
+            cut = defaultdict(list)
+            for key, kept in changes.items_kept.items():
+                if kept < changes.items_before[key]:
+                    cut[kept].append(key)
+            for kept, keys in cut.items():
+                await self._delete(keys, f"closed_at = {LIVE} AND item >= {kept}")
+        else:
+            gone = [key for key, value in changes.values.items() if value is None]
+            await self._delete(gone, f"closed_at = {LIVE}")
+        # In key order, each page of the index is visited once.
+        present = sorted([pair for pair in changes.values.items() if pair[1] is not None], key=itemgetter(0))
+        await self._upsert(self._rows(present, LIVE, changes.items_kept))
+
+    async def refill(self, view: View, keep_closed: bool) -> None:
+        if keep_closed and view.clock is not None and view.clock.timestamp is not None:
+            await self._settle_archive(view.clock)
+        await self._connection.run(f"DELETE FROM {self._reference} WHERE closed_at = {LIVE}")
+        page: list[tuple[str, Any]] = []
+        async with aclosing(view[self.store.name].scan()) as entries:
+            async for entry in entries:
+                page.append(entry)
+                if len(page) == _BATCH_ROWS_MAX:
+                    await self._upsert(self._rows(page, LIVE, {}))
+                    page = []
+        await self._upsert(self._rows(page, LIVE, {}))
+
+    async def _settle_archive(self, clock: Clock) -> None:
+        """Accounts for the closes, and the undos of closes, among the events that were missed."""
+        windows = {escaped(window.segment): window for window in self.store.windows}
+        found = await self._connection.run(
+            f"SELECT DISTINCT segment_0, segment_1, closed_at = {LIVE} FROM {self._reference}"
+            f" WHERE segment_0 IN ({', '.join(f'${at + 1}' for at in range(len(windows))) or 'NULL'})",
+            *windows,
+        )
+        for segment, text, is_live in found:
+            window, number = windows[segment], period_id(text)
+            if number is None:
+                continue
+            age = window.id(clock) - number
+            if is_live and age >= window.keep:
+                await self._keep_as_partial((window.segment, number), max(clock.number, LIVE + 1))
+            elif not is_live and 0 <= age < window.keep:
+                await self._forget((window.segment, number), above=clock.number)
+
+    async def _keep_as_partial(self, period: Period, block: int) -> None:
+        await self._connection.run(
+            f"UPDATE {self._reference} AS live SET closed_at = $5, partial = 1"
+            f" WHERE {_IN_PERIOD} AND closed_at = {LIVE} AND NOT EXISTS"
+            f" (SELECT 1 FROM {self._reference} AS kept WHERE kept.key = live.key AND kept.closed_at = $5)",
+            *_bounds(period),
+            block,
+        )
+
+    async def _forget(self, period: Period, above: int = LIVE) -> None:
+        statement = f"DELETE FROM {self._reference} WHERE {_IN_PERIOD} AND closed_at > $5"
+        await self._connection.run(statement, *_bounds(period), above)
+
+    @property
+    def _reference(self) -> str:
+        return self._connection.reference(self.name)
+
+    def _rows(
+        self, entries: Iterable[tuple[str, Any]], closed_at: int, kept: dict[str, int]
+    ) -> Iterator[Row]:
+        encode = ENCODERS[self.store.value_type]
+        for key, value in entries:
+            cells = key_cells(key)
+            if self._appends:
+                for item in range(kept.get(key, 0), len(value)):
+                    yield (*cells, closed_at, 0, item, encode(value[item]))
+            else:
+                yield (*cells, closed_at, 0, encode(value))
+
+    async def _upsert(self, rows: Iterator[Row]) -> None:
+        for batch in _batches(rows):
+            await self._connection.upsert(self.shape, batch, ("partial", "value"))
+
+    async def _delete(self, keys: Sequence[str], condition: str) -> None:
+        for start in range(0, len(keys), _BATCH_ROWS_MAX):
+            batch = [indexed_key(key) for key in keys[start : start + _BATCH_ROWS_MAX]]
+            await self._connection.delete_keys(self.name, batch, condition)
+
+
+def _bounds(period: Period) -> tuple[str, ...]:
+    """The arguments of `_IN_PERIOD`."""
+    segment, number = period
+    return (*key_bounds(f"{segment}:{number}"), escaped(segment), str(number))
+
+
+def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    """Bounded in size too: a value may have 10 MiB, and a PostgreSQL message only 1 GiB."""
+    long_key = KEY_COLUMNS.index("long_key")
+    batch: list[Row] = []
+    size = 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[long_key] or "") + (len(row[-1]) if isinstance(row[-1], str | bytes) else 0)
+        if len(batch) == _BATCH_ROWS_MAX or size > _BATCH_CHARACTERS_MAX:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

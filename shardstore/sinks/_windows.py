@@ -1,0 +1,28 @@
+"""Which keys a store's windows have closed, judged from the declaration and a clock."""
+
+import re
+from collections.abc import Iterable
+
+from shardstore import Clock, Window
+
+_ID = re.compile(r"0|[1-9][0-9]{0,18}")
+
+# A window's segment and the id of one of its periods.
+Period = tuple[str, int]
+
+
+def period_id(text: str | None) -> int | None:
+    return int(text) if text is not None and _ID.fullmatch(text) else None
+
+
+def current_periods(windows: Iterable[Window], timestamp: int | None) -> set[Period]:
+    return set() if timestamp is None else {(one.segment, timestamp // one.seconds) for one in windows}
+
+
+def is_closed(key: str, windows: Iterable[Window], clock: Clock) -> bool:
+    segment, _, rest = key.partition(":")
+    for window in windows:
+        if window.segment == segment and clock.timestamp is not None:
+            number = period_id(rest.partition(":")[0])
+            return number is not None and number <= window.id(clock) - window.keep
+    return False
