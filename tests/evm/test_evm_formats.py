@@ -170,6 +170,9 @@ def test_headers_give_logs_their_times(tmp_path):
         wanted[0] = Block(replace(wanted[0].clock, parent_id=headers[0]["parentHash"]), wanted[0].logs)
     assert read(tmp_path, json.dumps([*map(reply, headers), reply(untimed)])) == wanted
     assert read(tmp_path, as_csv(headers), as_parquet(binary(cryo_rows(CHAIN)))) == wanted
+    whole = list(zip(headers, map(receipts, CHAIN), strict=True))
+    assert read(tmp_path, as_lines({"block": h, "receipts": some} for h, some in whole)) == wanted
+    assert read(tmp_path, as_lines(h | {"transactions": some} for h, some in whole)) == wanted
     bare = [without(rpc_rows([block], times=False), "blockNumber", "blockHash") for block in CHAIN]
     assert (
         read(tmp_path, as_lines(h | {"logs": logs} for h, logs in zip(headers, bare, strict=True))) == wanted

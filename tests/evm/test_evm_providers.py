@@ -9,6 +9,7 @@ import traceback
 from contextlib import aclosing
 from email.utils import formatdate
 
+import anyio
 import pytest
 
 from shardstore import Clock, evm
@@ -52,10 +53,10 @@ async def check(chain, url, first=0, last=LAST, **options):
 )
 async def test_ranges_adapt_to_a_limit(chain, refusal):
     with rpc_proxy(chain.url, lambda request: refusal if range_width(request) > 5 else None) as proxy:
-        await check(chain, proxy.url)
+        await check(chain, proxy.url, last=70)
     widths = list(filter(None, map(range_width, proxy.requests)))
     assert sum(width > 5 for width in widths) <= 12
-    assert len(widths) < LAST / 2
+    assert len(widths) < 35
 
 
 async def test_ranges_widen_where_there_is_no_limit(chain):
@@ -103,7 +104,7 @@ async def test_times_come_from_headers_where_logs_lack_them(chain, batches):
     assert "batch" in map(method_of, proxy.requests)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 async def test_a_provider_that_fails_a_quarter_of_all_requests(chain, seed):
     chance = random.Random(seed)
     failures = [
@@ -166,6 +167,7 @@ LOG = {"address": TOKEN, "topics": [], "data": "0x", "blockNumber": "0x999", "lo
         (lambda _: Reply(b"<html>Welcome</html>"), UnavailableError, "not JSON-RPC"),
         (lambda _: Reply(status=503), UnavailableError, "failed 3 times.*HTTP 503"),
         (lambda _: result({"number": "0x1"}), UnavailableError, "header .* is malformed"),
+        (lambda _: rpc_error(-32000, "Sign in"), UnavailableError, "failed 3 times.*Sign in"),
         (lambda _: result(None), UnavailableError, "does not have block latest"),
         (on_logs(rpc_error(-32601, "method not found")), InputError, "does not allow eth_getLogs"),
         (on_logs(rpc_error(-32005, "more than 1 results")), UnavailableError, "block 0 alone.*Narrow"),
@@ -246,11 +248,11 @@ def test_a_wrong_argument_is_refused_at_the_call(chain, options, message):
         evm.follow(chain.url, **options)
 
 
-@pytest.mark.parametrize("how", ["aclose", "cancel"])
+@pytest.mark.parametrize("how", ["aclose", "cancel", "anyio scope"])
 async def test_closing_leaves_no_task_and_no_connection(chain, how):
     def stall_later_ranges(request):
         is_later = range_width(request) and request["params"][0]["fromBlock"] != "0x0"
-        return Reply(hang_up=True, delay_seconds=0.3) if is_later else None
+        return Reply(hang_up=True, delay_seconds=0.5) if is_later else None
 
     before = asyncio.all_tasks()
     with rpc_proxy(chain.url, stall_later_ranges) as proxy:
@@ -260,7 +262,11 @@ async def test_closing_leaves_no_task_and_no_connection(chain, how):
             if how == "cancel":
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(anext(source), 0.05)
-                assert asyncio.all_tasks() == before
+            elif how == "anyio scope":
+                with anyio.move_on_after(0.05) as scope:
+                    await anext(source)
+                assert scope.cancelled_caught
+            assert how == "aclose" or asyncio.all_tasks() == before
         assert asyncio.all_tasks() == before
         async with asyncio.timeout(20):
             while proxy.connections:

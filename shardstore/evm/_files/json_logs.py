@@ -181,6 +181,12 @@ class _Walker:
         if shape.is_block:
             self._add(_HEADER_FIELDS, tuple(map(cells.get, _HEADER_FIELDS)), 0)
         contents = [cells[name] for name in _CONTAINERS if name in cells]
+        if isinstance(cells.get("block_number"), dict):
+            # The key is `block`, and holds the header of the logs beside it.
+            contents.append(cells.pop("block_number"))
+        if isinstance(transactions := value.get("transactions"), list):
+            receipts = (one.get("receipt", one) for one in transactions if isinstance(one, dict))
+            contents += [one for one in receipts if isinstance(one, dict) and "logs" in one]
         if not contents and not shape.is_block:
             raise _not_a_log(value)
         inherited = inherited | {field: cells[field] for field in _INHERITED if field in cells}

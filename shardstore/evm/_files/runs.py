@@ -115,6 +115,10 @@ class Sorter:
     def close(self) -> None:
         self._spool.close()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._runs and not self._unsorted
+
     def add(self, batch: Batch, reread: Reread | None = None) -> None:
         if reread is not None and batch.is_sorted():
             self.add_run(self._spooled(batch, reread))

@@ -63,6 +63,8 @@ class Scan:
         for path in blank:
             # Exporters leave an empty file for a range with no logs.
             report(logging.WARNING, "a log file is empty", path=path)
+        if self._sorter.is_empty:
+            report(logging.WARNING, "the files hold no logs", first_path=self._paths[0])
         for batch in self._branches.verdicts():
             self._sorter.add(batch)
         return self._sorter.finish()

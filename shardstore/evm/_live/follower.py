@@ -12,6 +12,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
+import anyio
 import httpx
 
 from shardstore import Clock
@@ -40,13 +41,16 @@ class Plan:
 
 
 async def blocks_of(plan: Plan) -> AsyncGenerator[tuple[Clock, list[Log]], None]:
-    async with httpx.AsyncClient(timeout=None) as client:
-        node = Node(
-            Rpc(plan.endpoint, client, plan.patience, plan.concurrency), plan.log_filter, plan.patience
-        )
-        async with aclosing(_Follower(plan, node).blocks()) as blocks:
+    client = httpx.AsyncClient(timeout=None)
+    try:
+        rpc = Rpc(plan.endpoint, client, plan.patience, plan.concurrency)
+        async with aclosing(_Follower(plan, Node(rpc, plan.log_filter, plan.patience)).blocks()) as blocks:
             async for block in blocks:
                 yield block
+    finally:
+        # An anyio scope that is cancelled would also cancel every await of the cleanup.
+        with anyio.CancelScope(shield=True):
+            await client.aclose()
 
 
 class _Prefetcher:
@@ -84,9 +88,10 @@ class _Prefetcher:
 
     async def aclose(self) -> None:
         tasks = [task for _, task in self._pending.values()]
-        # anyio, under httpx, can swallow a cancellation that comes as it connects. So it is repeated.
-        while running := [task for task in tasks if task.cancel()]:
-            await asyncio.wait(running, timeout=0.1)
+        with anyio.CancelScope(shield=True):
+            # A cancellation that meets one of httpx's own, as it connects, can be lost. So it is repeated.
+            while running := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(running, timeout=0.1)
         for task in tasks:
             if not task.cancelled():
                 task.exception()

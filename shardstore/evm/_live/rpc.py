@@ -164,4 +164,4 @@ class Rpc:
             raise InputError(
                 f"{self.endpoint} does not allow {method}: {problem}. Check the URL and its key."
             )
-        raise Refused(problem)
+        raise Refused(problem) if self._has_answered else _Trouble(problem)
