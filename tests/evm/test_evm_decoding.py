@@ -127,6 +127,13 @@ def test_structs_arrays_text_and_hashed_topics():
     }
 
 
+def test_fixed_arrays_and_structs_need_their_exact_size_and_clean_padding():
+    event = evm.Event("Grid((uint8 x, bool y)[2][3] cells)")
+    log = emitted("Grid((uint8,bool)[2][3])", [], ["(uint8,bool)[2][3]"], [[[(1, True)] * 2] * 3])
+    others = [log._replace(data=data) for data in (log.data + bytes(32), log.data[32:], b"\1" + log.data[1:])]
+    assert event.decode([*others, log]) == [(7, CONTRACT, {"cells": [[{"x": 1, "y": True}] * 2] * 3})]
+
+
 def test_anonymous_and_empty_events():
     event = evm.Event("Note(address indexed who, uint8 n) anonymous")
     logs = [evm.Log(1, CONTRACT, PARTIES[:1], bytes(32)), evm.Log(2, CONTRACT, PARTIES, bytes(32))]

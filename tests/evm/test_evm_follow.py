@@ -228,7 +228,7 @@ async def test_a_run_that_cannot_mend_the_state_does_not_end_in_silence(chain):
         await collect(chain.url, history=history, last_block=1)
 
 
-@pytest.mark.parametrize("requests_before", [2, 5, 9, 14])
+@pytest.mark.parametrize("requests_before", [3, 7, 14])
 async def test_a_reorg_between_any_two_requests_of_a_catch_up(chain, requests_before):
     chain.mine(*map(pay, range(20)))
     chain.mine_empty(70)

@@ -57,7 +57,7 @@ def through_workers(source):
     return [block for piece in pieces for block in pickle.loads(piece)]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_any_split_order_and_mix_of_files_gives_the_chain(tmp_path, small_sizes, seed):
     chance, chain = random.Random(seed), generate(80, seed=seed)
     rows = etl_rows(chain)

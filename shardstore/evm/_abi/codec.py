@@ -1,5 +1,7 @@
 """Decodes an event's topics and data with eth-abi, and only if the log has exactly that layout."""
 
+import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -72,6 +74,17 @@ def _is_hashed(parameter: Parameter) -> bool:
     return bool(parameter.dimensions) or parameter.base in ("tuple", "string", "bytes")
 
 
+def _fixed_size(parameters: Sequence[Parameter]) -> int | None:
+    """The bytes that these values always take, or `None` if that varies."""
+    total = 0
+    for parameter in parameters:
+        size = _fixed_size(parameter.components) if parameter.components else 32
+        if size is None or parameter.base in ("string", "bytes") or "[]" in parameter.dimensions:
+            return None
+        total += size * math.prod(map(int, re.findall("[0-9]+", parameter.dimensions)))
+    return total
+
+
 def _shaped(parameter: Parameter, value: Any, dimensions: int) -> Any:
     if dimensions:
         return [_shaped(parameter, item, dimensions - 1) for item in value]
@@ -99,17 +112,20 @@ class EventCodec:
             "bytes32" if _is_hashed(p) else p.type(_READ_AS) for p in parameters if p.indexed
         ]
         self._data_types = [p.type(_READ_AS) for p in parameters if not p.indexed]
+        self._data_size = _fixed_size([p for p in parameters if not p.indexed])
 
     def arguments(self, log: Log) -> dict[str, Any] | None:
         topics = log.topics
         if len(topics) != self._topic_count or (self.topic is not None and topics[0] != self.topic):
+            return None
+        if self._data_size not in (None, len(log.data)):
             return None
         try:
             words = bytes.fromhex("".join(topic[2:] for topic in topics[self._first_indexed :]))
             indexed = iter(_CODEC.decode(self._topic_types, words))
             values = _CODEC.decode(self._data_types, log.data)
             # The decoder passes over spare bytes and odd offsets, which are signs of another layout.
-            if _CODEC.encode(self._data_types, values) != log.data:
+            if self._data_size is None and _CODEC.encode(self._data_types, values) != log.data:
                 return None
         except (DecodingError, EncodingError, OverflowError):
             return None
