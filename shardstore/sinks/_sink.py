@@ -119,13 +119,18 @@ class Sink:
 
     async def _close(self) -> None:
         self._closed = True
-        try:
-            async with self._turn:
+        # Even if this is cancelled, the connection must outlast another task's transaction.
+        self._releasing = asyncio.create_task(self._release(), name="shardstore sink closing")
+        await asyncio.shield(self._releasing)
+
+    async def _release(self) -> None:
+        async with self._turn:
+            try:
                 for prompts in list(self._prompts):
                     await prompts.aclose()
                 await self._drop_feed()
-        finally:
-            await self._connection.close()
+            finally:
+                await self._connection.close()
 
     def _check_open(self) -> None:
         if self._closed:

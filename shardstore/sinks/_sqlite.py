@@ -38,6 +38,7 @@ class SqliteConnection(Connection):
         self._path = path
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="shardstore sink")
         self._file: sqlite3.Connection | None = None
+        self._configured = False
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:

@@ -54,9 +54,20 @@ class SinkTable:
         await self._upsert(self._rows(present, LIVE, changes.items_kept))
 
     async def refill(self, view: View, keep_closed: bool) -> None:
-        if keep_closed and view.clock is not None and view.clock.timestamp is not None:
-            await self._settle_archive(view.clock)
+        """Events were missed, so the archive is judged by the view's clock: closes and undos alike."""
+        head = view.clock.number if view.clock else 0
+        periods = await self._periods(view.clock) if keep_closed and view.clock else []
+        for period, age, keep, is_live in periods:
+            if is_live and age >= keep:
+                await self._keep_as_partial(period, max(head, LIVE + 1))
         await self._connection.run(f"DELETE FROM {self._reference} WHERE closed_at = {LIVE}")
+        await self._fill(view)
+        for period, age, keep, is_live in periods:
+            if not is_live and 0 <= age < keep:
+                # An earlier period may rightly have closed, under a lower `keep` or a later timestamp.
+                await self._forget(period, only_revived=age > 0)
+
+    async def _fill(self, view: View) -> None:
         page: list[tuple[str, Any]] = []
         async with aclosing(view[self.store.name].scan()) as entries:
             async for entry in entries:
@@ -66,36 +77,42 @@ class SinkTable:
                     page = []
         await self._upsert(self._rows(page, LIVE, {}))
 
-    async def _settle_archive(self, clock: Clock) -> None:
-        """Accounts for the closes, and the undos of closes, among the events that were missed."""
-        windows = {escaped(window.segment): window for window in self.store.windows}
-        found = await self._connection.run(
-            f"SELECT DISTINCT segment_0, segment_1, closed_at = {LIVE} FROM {self._reference}"
-            f" WHERE segment_0 IN ({', '.join(f'${at + 1}' for at in range(len(windows))) or 'NULL'})",
-            *windows,
-        )
-        for segment, text, is_live in found:
-            window, number = windows[segment], period_id(text)
-            if number is None:
-                continue
-            age = window.id(clock) - number
-            if is_live and age >= window.keep:
-                await self._keep_as_partial((window.segment, number), max(clock.number, LIVE + 1))
-            elif not is_live and 0 <= age < window.keep:
-                await self._forget((window.segment, number), above=clock.number)
+    async def _periods(self, clock: Clock) -> list[tuple[Period, int, int, bool]]:
+        """Each period in the table, its age at `clock`, its window's `keep`, and whether the rows are live."""
+        periods = []
+        for window in self.store.windows if clock.timestamp is not None else ():
+            found = await self._connection.run(
+                f"SELECT DISTINCT segment_1, closed_at = {LIVE} FROM {self._reference}"
+                " WHERE key >= $1 AND key < $2 AND segment_0 = $3",
+                *key_bounds(window.segment),
+                escaped(window.segment),
+            )
+            periods += [
+                ((window.segment, number), window.id(clock) - number, window.keep, is_live)
+                for text, is_live in found
+                if (number := period_id(text)) is not None
+            ]
+        return periods
 
     async def _keep_as_partial(self, period: Period, block: int) -> None:
         await self._connection.run(
-            f"UPDATE {self._reference} AS live SET closed_at = $5, partial = 1"
-            f" WHERE {_IN_PERIOD} AND closed_at = {LIVE} AND NOT EXISTS"
-            f" (SELECT 1 FROM {self._reference} AS kept WHERE kept.key = live.key AND kept.closed_at = $5)",
+            f"UPDATE {self._reference} AS own SET closed_at = {block}, partial = 1"
+            f" WHERE {_IN_PERIOD} AND closed_at = {LIVE} AND NOT {self._has_twin(block)}",
             *_bounds(period),
-            block,
         )
 
-    async def _forget(self, period: Period, above: int = LIVE) -> None:
-        statement = f"DELETE FROM {self._reference} WHERE {_IN_PERIOD} AND closed_at > $5"
-        await self._connection.run(statement, *_bounds(period), above)
+    async def _forget(self, period: Period, only_revived: bool = False) -> None:
+        revived = f" AND {self._has_twin(LIVE)}" if only_revived else ""
+        await self._connection.run(
+            f"DELETE FROM {self._reference} AS own WHERE {_IN_PERIOD} AND closed_at != {LIVE}{revived}",
+            *_bounds(period),
+        )
+
+    def _has_twin(self, closed_at: int) -> str:
+        return (
+            f"EXISTS (SELECT 1 FROM {self._reference} AS twin"
+            f" WHERE twin.key = own.key AND twin.closed_at = {closed_at})"
+        )
 
     @property
     def _reference(self) -> str:

@@ -1,0 +1,121 @@
+"""Reads a sink's tables as a user would, by docs/sinks.md and with none of the sink's code."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+
+import asyncpg
+
+import shardstore
+
+
+class Target:
+    url: str
+
+    async def query(self, statement):
+        raise NotImplementedError
+
+    async def table_of(self, store):
+        rows = await self.query("SELECT store, table_name FROM shardstore_tables")
+        name = {unescaped(name): table for name, table in rows}[store]
+        return '"' + name.replace('"', '""') + '"'
+
+    async def positions(self):
+        return {position for (position,) in await self.query("SELECT position FROM shardstore_tables")}
+
+    async def entries(self, store):
+        """`{(key, closed_at): value}`."""
+        appends = store.policy == "append"
+        rows = await self.query(
+            f"SELECT coalesce(long_key, key), closed_at, {'item' if appends else 0}, value"
+            f" FROM {await self.table_of(store.name)} ORDER BY 3"
+        )
+        found = {}
+        for key, closed_at, item, cell in rows:
+            place, value = (unescaped(key), closed_at), _DECODERS[store.value_type](cell)
+            if appends:
+                assert item == len(found.setdefault(place, []))
+                found[place].append(value)
+            else:
+                found[place] = value
+        return found
+
+    async def live(self, store):
+        return {
+            key: value for (key, closed_at), value in (await self.entries(store)).items() if not closed_at
+        }
+
+    async def closed(self, store):
+        return {place: value for place, value in (await self.entries(store)).items() if place[1]}
+
+    async def assert_mirrors(self, db):
+        for store in db.stores:
+            assert await self.live(store) == await state_of(db, store), store.name
+
+
+class SqliteTarget(Target):
+    dialect = "sqlite"
+
+    def __init__(self, path):
+        self.path = path
+        self.url = f"sqlite:///{path}"
+
+    async def query(self, statement):
+        with closing(sqlite3.connect(self.path, isolation_level=None)) as file:
+            return file.execute(statement).fetchall()
+
+
+class PostgresTarget(Target):
+    dialect = "postgresql"
+
+    def __init__(self, url, connection):
+        self.url = url
+        self._connection = connection
+
+    @classmethod
+    async def create(cls, cluster, schema):
+        url = f"{cluster.url}?search_path={schema}"
+        connection = await asyncpg.connect(url, statement_cache_size=0)
+        await connection.execute(f"CREATE SCHEMA {schema}")
+        return cls(url, connection)
+
+    async def reconnect(self):
+        self._connection.terminate()
+        self._connection = await asyncpg.connect(self.url, statement_cache_size=0)
+
+    async def query(self, statement):
+        return [tuple(row) for row in await self._connection.fetch(statement)]
+
+    async def close(self):
+        await self._connection.close()
+
+
+def unescaped(text):
+    return re.sub("␛(.)|␀", lambda match: match[1] or "\0", text)
+
+
+_DECODERS = {
+    "int64": lambda cell: cell,
+    "bigint": int,
+    "float64": lambda cell: cell,
+    "bigdecimal": Decimal,
+    "string": unescaped,
+    "bytes": lambda cell: cell,
+    "record": json.loads,
+}
+
+
+async def state_of(db, store):
+    return {key: value async for key, value in db[store].scan()}
+
+
+async def commit(db, number, timestamp=None, **writes):
+    """Commits a block. Each keyword is a store, with calls such as `("add", ordinal, key, value)`."""
+    events = db.subscribe()
+    async with db.block(shardstore.Clock(number, timestamp)) as block:
+        for store, calls in writes.items():
+            for verb, *arguments in calls:
+                getattr(block[store], verb)(*arguments)
+    return await anext(events)
