@@ -13,6 +13,7 @@ from shardstore._core.build import COMPILED
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
 from shardstore._model.window import Window
+from shardstore._node.connect import connect
 from shardstore._pipeline.pipeline import Pipeline
 from shardstore._pipeline.runner import RunResult
 from shardstore.errors import (
@@ -55,6 +56,7 @@ __all__ = [
     "Window",
     "WriteError",
     "Writer",
+    "connect",
     "errors",
     "key",
     "open",

@@ -7,7 +7,6 @@ instead of running as a task, which saves every block a turn of the event loop.
 """
 
 import hashlib
-import os
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
@@ -15,7 +14,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from shardstore._actors.engine import Engine, Entries, Feed, KeyRange, Pin
-from shardstore._actors.event_ring import EventRing, RingFeed, position_text
+from shardstore._actors.event_ring import EventRing, RingFeed
 from shardstore._actors.jobs import BlockChanges, Event, Job
 from shardstore._actors.ledger import Growth, Ledger
 from shardstore._actors.mailbox import Mailbox, Message
@@ -29,6 +28,7 @@ from shardstore._core.digest import digest_bytes
 from shardstore._core.windows import Drop
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
+from shardstore._model.position import new_epoch, position_text
 from shardstore._model.store import Catalog
 from shardstore.errors import HistoryError, LimitError, UnavailableError
 
@@ -46,7 +46,7 @@ class Recorder(Protocol):
 
 class Coordinator(Engine):
     def __init__(self, catalog: Catalog, shards: int, undo_blocks: int) -> None:
-        self.epoch = os.urandom(8).hex()
+        self.epoch = new_epoch()
         super().__init__(catalog, shards, undo_blocks, position_text(self.epoch, 0))
         self.ledger = Ledger(catalog, shards)
         self.recorder: Recorder | None = None
@@ -289,6 +289,9 @@ class Coordinator(Engine):
 
     def feed(self, stores: list[int], after: str | None) -> Feed:
         return RingFeed(self, self._ring, self.position if after is None else after)
+
+    def check_position(self, position: str) -> None:
+        self._ring.seq_of(position)
 
     async def stats(self) -> dict[str, Any]:
         self.check_running()

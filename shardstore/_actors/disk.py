@@ -1,4 +1,4 @@
-"""The one thread that touches a database's folder."""
+"""A thread for the blocking work on one folder or set of files."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator

@@ -49,14 +49,13 @@ class Engine(Sequencer):
         self.check_running()
         return await self._fetch(pin, store, keys)
 
-    async def read_tip(self, job: Job, store: int, keys: list[str]) -> list[object]:
+    async def read_tip(self, job: Job | None, store: int, keys: list[str]) -> list[object]:
         """The values after all submitted blocks, and after this one too if it has sealed the store."""
         if self.gate.must_yield(len(keys) + 1):
             await asyncio.sleep(0)
-        while not self.gate.tip_settled and job.error is None:
-            await self.progress.wait()
-        self.check_running()
-        job.check()
+        while not self.gate.tip_settled and self.stopped is None:
+            await self._wait_for_tip()
+        self._check_tip(job)
         if self.gate.shards:
             return self.gate.get_many(TIP, store, self.schemas[store].seed, keys)
         cache, version = self.tip_caches[store], self.tip_version
@@ -64,12 +63,20 @@ class Engine(Sequencer):
         missing = [at for at, value in enumerate(values) if value is UNKNOWN]
         if missing:
             fetched = await self._fetch(TIP, store, [keys[at] for at in missing])
-            job.check()
+            self._check_tip(job)
             for at, value in zip(missing, fetched, strict=True):
                 values[at] = value
                 if version == self.tip_version:
                     cache.put(keys[at], value)
         return values
+
+    async def _wait_for_tip(self) -> None:
+        await self.progress.wait()
+
+    def _check_tip(self, job: Job | None) -> None:
+        self.check_running()
+        if job is not None:
+            job.check()
 
     @abstractmethod
     async def _fetch(self, pin: int, store: int, keys: list[str]) -> list[object]: ...

@@ -10,11 +10,6 @@ from shardstore.errors import HistoryError
 _REMEDY = "Start over from db.view(), and subscribe after that view's position."
 
 
-def position_text(epoch: str, seq: int) -> str:
-    """Each opening has an epoch of its own, so even a restored backup never reuses a position."""
-    return f"{epoch}-{seq}"
-
-
 class EventRing:
     def __init__(self, seq: int, position: str) -> None:
         self._events: deque[Event] = deque()

@@ -136,6 +136,10 @@ class ShardReads:
         return list(range(len(self._mailboxes)))
 
     async def _get_remote(self, pin: int, store: int, keys: list[str]) -> list[object]:
+        if len(keys) > 1 and len(distinct := list(dict.fromkeys(keys))) < len(keys):
+            # Or one large value, asked for many times, could fill a shard's memory with its reply.
+            found = dict(zip(distinct, await self._get_remote(pin, store, distinct), strict=True))
+            return [found[key] for key in keys]
         owner = self._owner
         spread = places_by_shard(keys, owner.schemas[store].seed, len(self._mailboxes))
         requests = {

@@ -95,11 +95,11 @@ class Block:
     @overload
     async def seal(self, store: str) -> Reader[Any]: ...
     async def seal(self, store: Store[Any] | str) -> Reader[Any]:
-        """Apply the store's writes and end writing to it. If that fails, so does the block, even if caught."""
+        """Apply the store's writes and end writing to it. A failure here, even if caught, fails the block."""
         return await self._seal(self._engine.catalog.index(store))
 
     async def committed(self) -> Commit:
-        """Wait until the block is committed, and on disk if there is a path. Raises its error if it failed."""
+        """Wait until the block is committed, and on disk if there is a path; or raise its error."""
         return Commit(self._engine, await self._engine.wait_for(self._submitted_job()))
 
     @overload

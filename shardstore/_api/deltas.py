@@ -67,9 +67,7 @@ class Deltas(Sequence[Delta[V]]):
 
     def operation(self, *names: Operation) -> Deltas[V]:
         """Those whose operation is one of `names`."""
-        for name in names:
-            if name not in _OPERATIONS:
-                raise InputError(f"there is no operation {shown(name)}. Use 'create', 'update' or 'delete'.")
+        check_operations(names)
         rows = self._rows()
         return self._picked(rows, filters.among(rows.operations(), set(names)))
 
@@ -119,6 +117,12 @@ class Deltas(Sequence[Delta[V]]):
         picked: Deltas[V] = Deltas(self._schema, [])
         picked._merged = rows.picked(places)
         return picked
+
+
+def check_operations(names: Sequence[object]) -> None:
+    for name in names:
+        if name not in _OPERATIONS:
+            raise InputError(f"there is no operation {shown(name)}. Use 'create', 'update' or 'delete'.")
 
 
 def _texts(names: tuple[Any, ...]) -> set[str]:

@@ -12,7 +12,7 @@ _UNREAD_BLOCKS_MAX: Final = 16
 
 
 class ReadCache:
-    """Deltas are folded in at the next read. A cache that nobody reads empties itself, and then costs nothing."""
+    """Deltas are folded in at the next read. A cache that nobody reads empties itself."""
 
     def __init__(self) -> None:
         self._values: dict[str, object] = {}

@@ -21,7 +21,7 @@ def checked_batch(wire: Any, shards: int) -> Batch:
     route: bytes = wire[2]
     _check_calls(wire[0], wire[1], len(route))
     spanning = [checked_prefix(prefix) for prefix in wire[3]]
-    if len(spanning) != route.count(EVERY_SHARD) or any([":" in prefix for prefix in spanning]):
+    if len(spanning) != route.count(EVERY_SHARD) or any(":" in prefix for prefix in spanning):
         raise _malformed("the spanning prefixes do not fit the route")
     if len(wire[4]) != shards:
         raise _malformed(f"there must be {shards} parts")

@@ -3,10 +3,11 @@
 import asyncio
 import pickle
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
+from shardstore._actors.disk import DiskThread
 from shardstore._actors.owner import Owner, outlast
 from shardstore._actors.wakeup import Wakeup
 from shardstore._core.batch import batch_from_wire
@@ -73,17 +74,22 @@ class _LookAhead:
             if pieces is None:
                 await self._produce_blocks(source)
             else:
-                for piece in pieces:
-                    self._dispatch(None, pickle.dumps(piece, pickle.HIGHEST_PROTOCOL))
-                    await asyncio.sleep(0)
-                    await self._until_runs_below(RUNS_AHEAD_PER_WORKER * self._pool.size)
+                await self._produce_pieces(iter(pieces))
         except Exception as error:
             self._error = self._error or error  # raised in its turn, after the blocks before it
         finally:
             self._ended = True
             self._changed.fire()
-            if hasattr(pieces, "close"):
-                pieces.close()  # type: ignore[union-attr]
+
+    async def _produce_pieces(self, pieces: Iterator[object]) -> None:
+        disk = DiskThread()
+        try:
+            async with aclosing(disk.iterate(pieces)) as stream:
+                async for piece in stream:
+                    self._dispatch(None, pickle.dumps(piece, pickle.HIGHEST_PROTOCOL))
+                    await self._until_runs_below(RUNS_AHEAD_PER_WORKER * self._pool.size)
+        finally:
+            await disk.close(getattr(pieces, "close", lambda: None))
 
     async def _produce_blocks(self, source: Source) -> None:
         async with aclosing(draw(source)) as blocks:

@@ -7,7 +7,6 @@ import functools
 import pickle
 import threading
 import time
-import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from shardstore._model.clock import Clock
 from shardstore._pipeline import shipping
 from shardstore._pipeline.calling import WriteOnly, call
 from shardstore._pipeline.graph import Step
+from shardstore._pipeline.tracebacks import users_traceback
 from shardstore.errors import InputError
 
 _MEND_HANDLER = "Define it at the top level of a module other than __main__, or use workers=0."
@@ -37,7 +37,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        text = "".join(traceback.format_exception(error))
+        text = users_traceback(error)
         stand_in = RuntimeError(f"{type(error).__name__}: {error}")
         stand_in.__notes__ = getattr(error, "__notes__", [])
         for form in (error, _ByParts(error)):
@@ -72,7 +72,7 @@ def _from_parts(kind: type[BaseException], arguments: tuple[object, ...]) -> Bas
 
 
 class Finished(NamedTuple):
-    """A run's blocks, each `(clock, pickled results, batches, failure)`; then what ended it early, if anything."""
+    """Each block is `(clock, pickled results, batches, failure)`. `failure` ended the run early."""
 
     blocks: list[tuple[Any, bytes | None, dict[int, Any] | None, Failure | None]]
     failure: Failure | None
@@ -155,8 +155,8 @@ def _pickled_results(results: dict[str, Any], clock: Clock) -> bytes | None:
             for name, value in results.items():
                 _pickled_results({name: value}, clock)
         raise InputError(
-            f"module {next(iter(results))!r}, block {clock.number}: its result cannot be pickled to leave the "
-            f"worker: {error}. Return plain data or top-level classes, or use workers=0."
+            f"module {next(iter(results))!r}, block {clock.number}: its result cannot be pickled to "
+            f"leave the worker: {error}. Return plain data or top-level classes, or use workers=0."
         ) from None
 
 

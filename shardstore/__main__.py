@@ -1,0 +1,3 @@
+from shardstore._cli import main
+
+main()

@@ -1,0 +1,81 @@
+"""The `shardstore` command."""
+
+import importlib
+import importlib.metadata
+import os
+import sys
+
+import click
+
+from shardstore import COMPILED
+from shardstore._cli.reporting import explanation
+
+# Imported when asked for, so that `get` does not pay for what `serve` needs.
+_MODULES = {
+    "run": "run",
+    "serve": "serve",
+    "get": "queries",
+    "scan": "queries",
+    "stats": "stats",
+    "tail": "queries",
+    "verify": "upkeep",
+    "undo": "upkeep",
+    "backup": "upkeep",
+    "export": "exchange",
+    "import": "exchange",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in _MODULES:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"{__name__}.{_MODULES[name]}"), f"{name}_command"
+        )
+        return command
+
+
+def _print_version(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        try:
+            version = importlib.metadata.version("shardstore")
+        except importlib.metadata.PackageNotFoundError:
+            version = "from a checkout"
+        click.echo(f"shardstore {version} ({'compiled' if COMPILED else 'interpreted'})")
+        context.exit()
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version, and whether the core is compiled.",
+)
+def commands() -> None:
+    """Exact, reorg-safe state for blockchain indexers.
+
+    A TARGET is a state folder, or a node's address: tcp://host:port or unix:///path.
+    """
+
+
+def main() -> None:
+    try:
+        commands(prog_name="shardstore")
+    except Exception as error:
+        if isinstance(error, BrokenPipeError):  # as after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+        text = explanation(error)
+        if text is None:
+            raise
+        click.echo(text, err=True)
+        sys.exit(1)

@@ -1,0 +1,60 @@
+"""Errors and logs, as the command line shows them."""
+
+import logging
+import sys
+import traceback
+
+from shardstore._pipeline.tracebacks import is_from_users_code, users_frames, users_traceback
+from shardstore._pipeline.worker import WorkerTraceback
+from shardstore.errors import ShardstoreError
+
+
+def explanation(error: Exception) -> str | None:
+    """`None` for a fault of ours, whose traceback someone will want to see."""
+    notes = getattr(error, "__notes__", [])
+    remote = error.__cause__ if isinstance(error.__cause__, WorkerTraceback) else None
+    if isinstance(error, ShardstoreError):
+        frames = users_frames(traceback.extract_tb(error.__traceback__)) if is_from_users_code(error) else []
+        places = [f"At {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames[-1:]]
+        return "\n".join([f"error: {error}", *notes, *places])
+    if remote is not None:
+        return f"error: a handler failed {remote}".rstrip()
+    if is_from_users_code(error):
+        return f"error: the pipeline's code failed.\n{users_traceback(error)}".rstrip()
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return f"error: {place}{error.strerror or error}. Check the path, its permissions and the free space."
+    return None
+
+
+class _CurrentStderr(logging.StreamHandler):  # type: ignore[type-arg]
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr  # a progress bar swaps it, to print above itself
+        super().emit(record)
+
+
+def configure_logs() -> None:
+    """Readable on a terminal, JSON Lines otherwise."""
+    import structlog
+
+    shared: list[structlog.typing.Processor] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+    ]
+    structlog.configure(processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter])
+    rendering: list[structlog.typing.Processor] = (
+        [
+            structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+        ]  # no locals: tokens
+        if sys.stderr.isatty()
+        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    )
+    handler = _CurrentStderr()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *rendering],
+            foreign_pre_chain=shared,
+        )
+    )
+    logging.getLogger().addHandler(handler)
+    logging.getLogger("shardstore").setLevel(logging.INFO)

@@ -1,0 +1,166 @@
+"""`run`."""
+
+import os
+import sys
+import time
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+from rich.console import Console
+
+import shardstore
+from shardstore._api.database import Database
+from shardstore._api.events import Commit, Undo
+from shardstore._api.json_form import DeltaFilter
+from shardstore._api.opening import DEFAULT_SHARDS, DEFAULT_UNDO_BLOCKS
+from shardstore._cli.output import write_deltas
+from shardstore._cli.progress import print_summary, showing_progress
+from shardstore._cli.reporting import configure_logs
+from shardstore._cli.running import Interruption, run_async
+from shardstore._core.routing import SHARDS_MAX
+from shardstore._node.indexing import SinkPlan, SourcePlan, opened_sinks, to_each
+from shardstore._pipeline.courier import OnEvent
+from shardstore._pipeline.loading import load_pipeline
+from shardstore._pipeline.pipeline import Pipeline
+from shardstore._storage.layout import FILE_NAME
+from shardstore.errors import InputError, UnavailableError
+
+_count = click.IntRange(0)
+
+
+@dataclass(frozen=True)
+class _Options:
+    state: Path | None
+    shards: int
+    placement: str
+    undo_blocks: int
+    workers: int
+    cluster: str | None
+    deltas: str | None
+
+
+@click.command("run")
+@click.argument("pipeline", metavar="FILE.py[:NAME]")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option(
+    "--state", metavar="DIR", type=click.Path(path_type=Path), help="Keep the state here, and resume."
+)
+@click.option("--shards", type=click.IntRange(1, SHARDS_MAX), default=DEFAULT_SHARDS, show_default=True)
+@click.option(
+    "--placement", type=click.Choice(["tasks", "processes", "cluster"]), default="tasks", show_default=True
+)
+@click.option(
+    "--undo-blocks", type=_count, default=DEFAULT_UNDO_BLOCKS, show_default=True, help="The deepest reorg."
+)
+@click.option("--workers", type=_count, default=0, help="Processes that parse files and run handlers ahead.")
+@click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler, whose workers do that instead.")
+@click.option(
+    "--address", "addresses", multiple=True, help="For a URL, a contract; for files, that of logs with none."
+)
+@click.option("--topic", "topics", multiple=True, help="For a URL: an event's first topic.")
+@click.option("--first-block", type=_count, help="For a URL. Default: 0.")
+@click.option("--last-block", type=_count, help="For a URL. Default: follow the head for ever.")
+@click.option(
+    "--confirmations", type=_count, default=0, help="For a URL: stay this many blocks behind the head."
+)
+@click.option("--deltas", metavar="FILE|-", help="Write every delta as JSON Lines. A resumed run appends.")
+@click.option("--sink", "sinks", metavar="URL", multiple=True, help="sqlite:///file.db or postgresql://...")
+@click.option("--keep-closed", is_flag=True, help="Sinks keep the windows that the store frees.")
+def run_command(
+    pipeline: str,
+    sources: tuple[str, ...],
+    addresses: tuple[str, ...],
+    topics: tuple[str, ...],
+    first_block: int | None,
+    last_block: int | None,
+    confirmations: int,
+    sinks: tuple[str, ...],
+    keep_closed: bool,
+    **others: Any,
+) -> None:
+    """Run a pipeline over log files, or a JSON-RPC URL.
+
+    A SOURCE is a file, folder or glob of logs, or one http(s) URL. Ctrl-C or SIGTERM ends the run on a
+    whole block; with --state, the same command goes on from there.
+    """
+    options = _Options(**others)
+    if (options.cluster and options.workers) or (options.placement == "cluster" and not options.cluster):
+        raise InputError("--cluster takes the place of --workers, and --placement cluster needs it.")
+    if keep_closed and not sinks:
+        raise InputError("--keep-closed is for sinks. Add --sink URL.")
+    configure_logs()
+    loaded = load_pipeline(pipeline)
+    plan = SourcePlan(
+        sources, addresses, [topics] if topics else None, first_block, last_block, confirmations
+    )
+    plan.open(None)
+    _check_deltas_file(options.deltas)
+    signal = run_async(_run(loaded, plan, [SinkPlan(url, keep_closed) for url in sinks], options))
+    if signal:
+        again = "the same command goes on from there" if options.state else "without --state, nothing is kept"
+        click.echo(f"stopped on a whole block; {again}", err=True)
+        sys.exit(128 + signal)
+
+
+async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], options: _Options) -> int:
+    interruption = Interruption()
+    async with AsyncExitStack() as stack:
+        client = await _dask_client(stack, options.cluster) if options.cluster else None
+        placement: Any = client if options.placement == "cluster" else options.placement
+        db = await stack.enter_async_context(
+            shardstore.open(
+                pipeline.stores,
+                options.state,
+                shards=options.shards,
+                placement=placement,
+                undo_blocks=options.undo_blocks,
+            )
+        )
+        consumers = [sink.apply for sink in await stack.enter_async_context(opened_sinks(sinks, db))]
+        if options.deltas is not None:
+            consumers.append(_delta_writer(stack, db, options.deltas))
+        run = pipeline._prepare(db, client or options.workers, to_each(consumers))
+        interruption.then(run.stop)
+        source = plan.open(db)
+        if isinstance(source, AsyncGenerator):
+            await stack.enter_async_context(aclosing(source))
+        started = time.perf_counter()
+        async with showing_progress(db, run, source):
+            result = await run.over(source)
+        console = Console(stderr=options.deltas == "-", highlight=False)
+        await print_summary(console, db, result, time.perf_counter() - started)
+    return interruption.signal
+
+
+def _check_deltas_file(name: str | None) -> None:
+    """A slip of the arguments must not overwrite a source, a pipeline or the state."""
+    if name not in (None, "-") and os.path.isfile(name):
+        with open(name, "rb") as file:
+            if not b'{"block": '.startswith(file.read(10)) or Path(name).name.startswith(FILE_NAME):
+                raise InputError(f"--deltas {name} exists and holds something else. Name another file.")
+
+
+def _delta_writer(stack: AsyncExitStack, db: Database, name: str) -> OnEvent:
+    stream: TextIO = sys.stdout
+    if name != "-":
+        stream = stack.enter_context(open(name, "w" if db.head is None else "a", encoding="utf-8"))  # noqa: SIM115
+
+    async def write(event: Commit | Undo) -> None:
+        write_deltas(stream, event, db.stores, DeltaFilter(), as_json=True)
+
+    return write
+
+
+async def _dask_client(stack: AsyncExitStack, address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--cluster needs Dask. Run `pip install distributed`.") from None
+    try:
+        return await stack.enter_async_context(Client(address, asynchronous=True, timeout=10))  # type: ignore[no-untyped-call]
+    except (OSError, ValueError, TypeError) as error:
+        raise UnavailableError(f"--cluster {address}: {error}. Give a running scheduler's address.") from None

@@ -1,0 +1,71 @@
+"""`verify`, `undo` and `backup`."""
+
+from contextlib import AbstractAsyncContextManager, closing
+from pathlib import Path
+
+import click
+
+import shardstore
+from shardstore._api.database import Database
+from shardstore._cli.running import run_async
+from shardstore._cli.targets import Target, with_target
+from shardstore._storage.folders import back_up
+from shardstore._storage.reader import StateReader
+from shardstore.errors import InputError
+
+
+def _head_text(db: Database) -> str:
+    return "no blocks" if db.head is None else f"head {db.head.number}"
+
+
+def _folder(text: str) -> Path:
+    if "://" in text:
+        raise InputError(
+            f"this command reads a folder, not {text}. Give the node's `path`; it may keep running."
+        )
+    return Path(text)
+
+
+@click.command("verify")
+@click.argument("folder", metavar="DIR")
+def verify_command(folder: str) -> None:
+    """Check every stored byte, and replay the log."""
+
+    async def verify() -> None:
+        async with Target(str(_folder(folder))).open(thorough=True) as db:
+            click.echo(
+                f"ok: {_head_text(db)}, {(await db.stats())['keys']:,} keys, digest {await db.digest()}"
+            )
+
+    run_async(verify())
+
+
+@click.command("undo")
+@with_target
+@click.option("--to", type=int, required=True, metavar="BLOCK", help="The last block to keep.")
+def undo_command(target: Target, to: int) -> None:
+    """Go back to an earlier block. Nothing else may be writing."""
+
+    async def undo() -> None:
+        async with _for_writing(target) as db:
+            undone = len((await db.undo(to))._by_block())
+            click.echo(f"undid {undone} block{'s' * (undone != 1)}: {_head_text(db)}")
+
+    run_async(undo())
+
+
+def _for_writing(target: Target) -> AbstractAsyncContextManager[Database]:
+    if target.is_node():
+        return target.open()
+    with closing(StateReader(Path(target.place))) as reader:
+        catalog, shards, undo_blocks = reader.settings
+    return shardstore.open(catalog.stores, target.place, shards=shards, undo_blocks=undo_blocks)
+
+
+@click.command("backup")
+@click.argument("folder", metavar="DIR")
+@click.argument("destination", type=click.Path(path_type=Path))
+def backup_command(folder: str, destination: Path) -> None:
+    """Copy a state folder, also while it is being written."""
+    back_up(_folder(folder), destination)
+    click.echo(f"copied {folder} to {destination}")

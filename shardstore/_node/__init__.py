@@ -1,0 +1,1 @@
+"""The node: its protocol, server, client, HTTP routes and configuration."""

@@ -1,0 +1,197 @@
+"""The node's TOML file."""
+
+import os
+import re
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+
+from shardstore._api.opening import DEFAULT_SHARDS, DEFAULT_UNDO_BLOCKS
+from shardstore._core.routing import SHARDS_MAX
+from shardstore._model.checks import shown
+from shardstore._model.store import Store
+from shardstore._model.window import Window
+from shardstore._node.address import Address, parse_address
+from shardstore._node.protocol import READ_FRAME_BYTES_MAX
+from shardstore._pipeline.runner import WORKERS_MAX
+from shardstore.errors import InputError, ShardstoreError
+
+_FILE_BYTES_MAX = 1 << 20
+
+
+def _from_file(path: str, info: ValidationInfo) -> str:
+    return os.path.join((info.context or {})["folder"], os.path.expanduser(path))
+
+
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+FilePath = Annotated[Text, AfterValidator(_from_file)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Positive = Annotated[int, Field(ge=1, lt=2**63)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class WindowSection(Section):
+    segment: str
+    seconds: int
+    keep: int = 1
+
+
+class StoreSection(Section):
+    policy: str
+    value_type: str
+    windows: list[WindowSection] = []
+    max_bytes: Count | Literal["none"] = 2**30
+
+
+class TlsSection(Section):
+    certificate_file: FilePath
+    key_file: FilePath | None = None
+
+
+class HttpSection(Section):
+    listen: Text = "tcp://127.0.0.1:7421"
+
+
+class Limits(Section):
+    frame_bytes: Annotated[int, Field(ge=READ_FRAME_BYTES_MAX, le=1 << 30)] = 64 << 20
+    queued_bytes: Positive = 128 << 20
+    connections: Positive = 512
+    handles: Positive = 256
+    idle_seconds: Annotated[float, Field(gt=0, le=1e9)] = 300.0
+
+
+class UrlSection(Section):
+    url: Text | None = None
+    url_env: Text | None = None  # so that a key or password stays out of the file
+
+
+class SourceSection(UrlSection):
+    files: list[FilePath] = []
+    address: Text | list[Text] | None = None
+    topics: list[str | list[str]] | None = None
+    first_block: Count | None = None
+    last_block: Count | None = None
+    confirmations: Count = 0
+
+
+class SinkSection(UrlSection):
+    keep_closed: bool = False
+
+
+class Document(Section):
+    listen: Text = "tcp://127.0.0.1:7420"
+    path: FilePath | None = None
+    shards: Annotated[int, Field(ge=1, le=SHARDS_MAX)] = DEFAULT_SHARDS
+    placement: Literal["processes", "tasks"] = "processes"
+    undo_blocks: Count = DEFAULT_UNDO_BLOCKS
+    token_file: FilePath | None = None
+    read_token_file: FilePath | None = None
+    pipeline: FilePath | None = None
+    workers: Annotated[int, Field(ge=0, le=WORKERS_MAX)] = 0
+    stores: dict[str, StoreSection] = {}
+    tls: TlsSection | None = None
+    http: HttpSection | None = None
+    limits: Limits = Limits()
+    source: SourceSection | None = None
+    sinks: list[SinkSection] = []
+
+
+class Config:
+    """A parsed file. Its methods raise errors that name the file and the key."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.folder = str(file.absolute().parent)
+        try:
+            self.document = Document.model_validate(self._toml(), context={"folder": self.folder})
+        except ValidationError as invalid:
+            problems = sorted(invalid.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            raise self.mistake(*_explained(problems[0])) from None
+
+    def mistake(self, key: str, what: object) -> InputError:
+        return InputError(f"{self.file}: {key}: {what}")
+
+    def address(self, key: str, text: str) -> Address:
+        try:
+            return parse_address(text, self.folder)
+        except InputError as error:
+            raise self.mistake(key, error) from None
+
+    def stores(self) -> list[Store[Any]]:
+        stores = []
+        for name, section in self.document.stores.items():
+            try:
+                windows = [Window(one.segment, one.seconds, one.keep) for one in section.windows]
+                limit = None if section.max_bytes == "none" else section.max_bytes
+                stores.append(
+                    Store(name, section.policy, section.value_type, windows=windows, max_bytes=limit)
+                )
+            except ShardstoreError as error:
+                raise self.mistake(f"stores.{name}", error) from None
+        return stores
+
+    def url(self, key: str, section: UrlSection) -> str:
+        if (section.url is None) == (section.url_env is None):
+            raise self.mistake(key, "give one of url and url_env.")
+        if url := section.url or os.environ.get(section.url_env or ""):
+            return url
+        raise self.mistake(f"{key}.url_env", f"the variable {section.url_env} is not set. Export it.")
+
+    def _toml(self) -> dict[str, Any]:
+        try:
+            with self.file.open("rb") as stream:
+                raw = stream.read(_FILE_BYTES_MAX + 1)
+            if len(raw) > _FILE_BYTES_MAX:
+                raise InputError(f"{self.file} is over 1 MiB, so it is no config. Name a TOML file.")
+            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            return tomllib.loads(re.sub(r"\r\n?", "\n", text))
+        except OSError as error:
+            raise InputError(
+                f"{self.file}: {error.strerror}. Name a TOML file, as config/node.toml."
+            ) from None
+        except UnicodeError:
+            raise InputError(f"{self.file} is not UTF-8 text. Save it as UTF-8.") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{self.file} is not valid TOML: {error}. Correct that line.") from None
+
+
+_SECTIONS: dict[object, type[Section]] = {
+    "tls": TlsSection,
+    "http": HttpSection,
+    "limits": Limits,
+    "source": SourceSection,
+    "sinks": SinkSection,
+}
+
+
+def _explained(problem: Any) -> tuple[str, str]:
+    """The key, and what to do. Values are not repeated where they may be secrets."""
+    place = list(problem["loc"])
+    if problem["type"] not in ("extra_forbidden", "missing"):
+        for either in ("max_bytes", "address", "topics"):  # pydantic appends the alternative that it tried
+            place = place[: place.index(either) + 1] if either in place[1:] else place
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    if problem["type"] == "missing":
+        return key, "this key is missing. Add it."
+    if problem["type"] != "extra_forbidden":
+        wanted = "Input should be a table" if "dict" in problem["msg"] else problem["msg"]
+        given = "" if place[-1] == "url" else f", not {shown(problem['input'])}"
+        return key, f"{wanted.replace('Input', 'it')}{given}. Correct it."
+    if place[-1] in ("token", "read_token"):
+        return (
+            key,
+            f"a token is not kept in this file. Use {place[-1]}_file or SHARDSTORE_{place[-1].upper()}.",
+        )
+    section = Document if len(place) == 1 else _SECTIONS.get(place[0])
+    known = list((section or (StoreSection if len(place) == 3 else WindowSection)).model_fields)
+    if close := get_close_matches(str(place[-1]).lower(), known, 1):
+        return key, f"there is no such key. Did you mean {close[0]}?"
+    if place[-1] in Document.model_fields:
+        return key, "this key belongs at the top. Move it above the first [table]."
+    return key, f"there is no such key. Use one of {', '.join(known)}."

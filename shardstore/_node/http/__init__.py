@@ -1,0 +1,1 @@
+"""The optional HTTP face of a node."""

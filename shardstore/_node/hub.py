@@ -1,0 +1,61 @@
+"""What all of a node's connections share."""
+
+import asyncio
+from typing import Protocol
+
+from shardstore._actors.coordinator import Coordinator
+from shardstore._actors.wakeup import Wakeup
+from shardstore._node.access import Access
+from shardstore._node.config import Limits
+from shardstore.errors import ShardstoreError, UnavailableError
+
+_HEAD_PUSH_SECONDS = 0.02
+
+
+class Peer(Protocol):
+    def push_head(self) -> None: ...
+
+    def end(self, error: ShardstoreError) -> None: ...
+
+    async def finish_writes(self) -> None: ...
+
+
+class Hub:
+    def __init__(self, access: Access, limits: Limits) -> None:
+        self.access = access
+        self.limits = limits
+        self.coordinator: Coordinator | None = None
+        self.peers: set[Peer] = set()
+        self.strangers: dict[Peer, None] = {}  # that have not said hello, oldest first
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.writer: str | None = None  # in words
+        self.writer_is_leaving = False
+        self.writer_left = Wakeup()
+        self.recoveries = 0
+
+    def serving(self) -> Coordinator:
+        if self.coordinator is None or self.coordinator.stopped is not None:
+            raise UnavailableError("the node is starting, recovering or stopping. Try again shortly.")
+        return self.coordinator
+
+    async def push_heads(self, coordinator: Coordinator) -> None:
+        """Keeps `db.head` fresh on idle clients. Returns when the database stops."""
+        pushed = coordinator.gate.published
+        while coordinator.stopped is None:
+            if pushed == coordinator.gate.published:
+                await coordinator.progress.wait()
+                continue
+            pushed = coordinator.gate.published
+            for peer in self.peers:
+                peer.push_head()
+            await asyncio.sleep(_HEAD_PUSH_SECONDS)
+
+    async def dismiss(self, error: ShardstoreError) -> None:
+        """Answer the writes that were received, then end every connection."""
+        self.coordinator = None
+        for peer in list(self.peers):
+            await peer.finish_writes()
+        for peer in [*self.peers, *self.strangers]:
+            peer.end(error)
+        if self.tasks:
+            await asyncio.wait(self.tasks)

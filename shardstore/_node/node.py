@@ -1,0 +1,142 @@
+"""A node: opens the database, serves it, and opens it again if it stops."""
+
+import asyncio
+import resource
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import shardstore
+from shardstore._actors.coordinator import Coordinator
+from shardstore._actors.log import logger
+from shardstore._api.database import Database
+from shardstore._node.access import Access
+from shardstore._node.backoff import Backoff
+from shardstore._node.config import Config
+from shardstore._node.hub import Hub
+from shardstore._node.indexer import Indexer
+from shardstore._node.listening import bound
+from shardstore._node.session import HELLO_SECONDS, Session
+from shardstore.errors import UnavailableError
+
+log = logger(__name__)
+
+
+class Node:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        document = config.document
+        self._hub = Hub(Access(config), document.limits)
+        self._addresses = {"listen": config.address("listen", document.listen)}
+        if document.http is not None:
+            self._addresses["http.listen"] = config.address("http.listen", document.http.listen)
+        for key, address in self._addresses.items():
+            self._hub.access.check_exposure(key, address)
+        self._indexer = Indexer(config)
+        if self._indexer.pipeline is not None:
+            self._hub.writer = "its own pipeline"
+        self._observe_commit: Callable[[float], None] | None = None
+
+    async def serve(self, stopping: asyncio.Event) -> None:
+        """Until `stopping` is set; queued blocks are committed and answered first."""
+        _allow_many_sockets()
+        document, backoff = self._config.document, Backoff()
+        async with AsyncExitStack() as stack:
+            listen = await stack.enter_async_context(self._listeners())
+            while not stopping.is_set():
+                try:
+                    async with shardstore.open(
+                        self._indexer.stores,
+                        document.path,
+                        shards=document.shards,
+                        placement=document.placement,
+                        undo_blocks=document.undo_blocks,
+                    ) as db:
+                        await self._serve_database(db, listen, stopping)
+                except UnavailableError as error:
+                    if document.path is None or not listen.started:
+                        raise  # there is nothing to recover from, or it never worked
+                    self._hub.recoveries += 1
+                    log.error("recovering from disk", reason=str(error), retry_seconds=backoff.next_seconds())
+                    await backoff.wait(stopping)
+        log.info("stopped")
+
+    async def _serve_database(self, db: Database, listen: "_Listening", stopping: asyncio.Event) -> None:
+        coordinator, hub = db._engine, self._hub
+        assert isinstance(coordinator, Coordinator)
+        coordinator.observe_commit = self._observe_commit
+        hub.coordinator = coordinator
+        event = "recovered" if listen.started else "serving"
+        await listen.start()
+        log.info(event, head=db.head and db.head.number, shards=coordinator.shards, **listen.addresses)
+        leaving = asyncio.Event()
+        indexing = asyncio.create_task(self._indexer.keep_up(db, leaving))
+        ends = [asyncio.create_task(hub.push_heads(coordinator)), asyncio.create_task(stopping.wait())]
+        try:
+            await asyncio.wait([indexing, *ends], return_when=asyncio.FIRST_COMPLETED)
+            if indexing.done() and indexing.exception() is None:  # its source is finite
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            leaving.set()
+            await hub.dismiss(
+                coordinator.stopped or UnavailableError("the node is stopping. Connect again later.")
+            )
+            for task in ends:
+                task.cancel()
+            await indexing
+        coordinator.check_running()
+
+    @asynccontextmanager
+    async def _listeners(self) -> AsyncIterator["_Listening"]:
+        """Bound at once, so that a taken port is reported before a long recovery."""
+        async with AsyncExitStack() as stack:
+            sockets = {
+                key: stack.enter_context(bound(self._config, key, address))
+                for key, address in self._addresses.items()
+            }
+            http = None
+            if "http.listen" in sockets:
+                try:
+                    from shardstore._node.http.server import HttpServer
+                except ImportError as error:
+                    raise self._config.mistake(
+                        "http",
+                        f"{error.name} is missing. Run `pip install starlette uvicorn prometheus-client`.",
+                    ) from None
+                http = HttpServer(self._hub)
+                self._observe_commit = http.metrics.observe_commit
+
+            async def start() -> None:
+                tls = self._hub.access.tls
+                server = await asyncio.get_running_loop().create_server(
+                    lambda: Session(self._hub),
+                    sock=sockets["listen"][0],
+                    backlog=1024,
+                    ssl=tls,
+                    ssl_handshake_timeout=HELLO_SECONDS if tls else None,
+                )
+                stack.callback(server.close)
+                if http is not None:
+                    await stack.enter_async_context(http.serving(sockets["http.listen"][0]))
+
+            yield _Listening(start, {key.partition(".")[0]: str(found[1]) for key, found in sockets.items()})
+
+
+class _Listening:
+    """Connections are taken only once the database has opened, and from then on."""
+
+    def __init__(self, start: Callable[[], Awaitable[None]], addresses: dict[str, str]) -> None:
+        self.addresses = addresses
+        self.started = False
+        self._start = start
+
+    async def start(self) -> None:
+        if not self.started:
+            self.started = True
+            await self._start()
+
+
+def _allow_many_sockets() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < 8192:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if hard < 0 else min(8192, hard), hard))

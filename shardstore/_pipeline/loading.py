@@ -1,0 +1,47 @@
+"""Finds the pipeline that `FILE.py[:NAME]` names."""
+
+import importlib.util
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from shardstore._pipeline.pipeline import Pipeline
+from shardstore.errors import InputError
+
+
+def load_pipeline(reference: str) -> Pipeline:
+    filename, _, name = reference.rpartition(":")
+    if not filename or not name.isidentifier() or Path(reference).is_file():
+        filename, name = reference, ""
+    path = Path(filename)
+    if not path.is_file() or path.suffix != ".py":
+        raise InputError(f"{filename} is not a Python file. Name the .py file that defines a Pipeline.")
+    found = {key: value for key, value in vars(_imported(path)).items() if isinstance(value, Pipeline)}
+    if not name and len(found) == 1:
+        (name,) = found
+    pipeline = found.get(name or "pipeline")
+    if pipeline is None:
+        if not found:
+            raise InputError(f"{filename} defines no Pipeline. Add `pipeline = Pipeline()` and its modules.")
+        raise InputError(f"{filename} has the pipelines {', '.join(found)}. Pick one as {filename}:NAME.")
+    pipeline._check()
+    if not pipeline.stores:
+        raise InputError(f"{filename}: the pipeline has no store. Declare one with @pipeline.store.")
+    return pipeline
+
+
+def _imported(path: Path) -> ModuleType:
+    """As `python FILE` would find its neighbours, but under a name that workers can import too."""
+    path = path.absolute()
+    name = re.sub(r"\W", "_", path.stem)
+    while name in sys.modules or (
+        (other := importlib.util.find_spec(name)) is not None and other.origin != str(path)
+    ):
+        name += "_"  # a file called token.py or click.py must not replace that module
+    sys.path.append(str(path.parent))
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

@@ -1,0 +1,37 @@
+"""Tracebacks of the user's code, without our frames or the event loop's."""
+
+import asyncio
+import contextlib
+import os
+import traceback
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MACHINERY = (_OURS, os.path.dirname(asyncio.__file__) + os.sep, contextlib.__file__, "<frozen ", "uvloop")
+
+
+def users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
+    """What lies below our last call into the user's code, less what that in turn called of ours."""
+    frames: list[traceback.FrameSummary] = []
+    for frame in stack:
+        if frame.filename.startswith(_OURS) and frame.name in ("_invoke", "call_async", "_imported"):
+            frames.clear()
+        elif not frame.filename.startswith(_MACHINERY) and not frame.filename.startswith("shardstore/_core"):
+            frames.append(frame)
+    return frames
+
+
+def is_from_users_code(error: BaseException) -> bool:
+    names = {
+        frame.name for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(_OURS)
+    }
+    return bool(names & {"_invoke", "call_async", "_imported"})
+
+
+def users_traceback(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error)
+    pending = [summary]
+    while pending:
+        one = pending.pop()
+        one.stack = traceback.StackSummary.from_list(users_frames(one.stack))
+        pending += [linked for linked in (one.__cause__, one.__context__, *(one.exceptions or ())) if linked]
+    return "".join(summary.format())
