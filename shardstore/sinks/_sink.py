@@ -81,6 +81,7 @@ class Sink:
 
         It never holds the database back. If it falls behind the kept events it refills the tables from a
         view, and misses the windows that closed meanwhile; `on_event=sink.apply` misses none.
+        Raises `UnavailableError` if the database is lost, or closes with events that can no longer be had.
         """
         self._check_open()
         try:

@@ -78,7 +78,7 @@ class SinkTable:
         await self._upsert(self._rows(page, LIVE, {}))
 
     async def _periods(self, clock: Clock) -> list[tuple[Period, int, int, bool]]:
-        """Each period in the table, its age at `clock`, its window's `keep`, and whether the rows are live."""
+        """Each period in the table, its age at `clock`, its `keep`, and whether the rows are live."""
         periods = []
         for window in self.store.windows if clock.timestamp is not None else ():
             found = await self._connection.run(

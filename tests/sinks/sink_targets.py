@@ -3,7 +3,7 @@
 import json
 import re
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
 
 import asyncpg
@@ -12,10 +12,7 @@ import shardstore
 
 
 class Target:
-    url: str
-
-    async def query(self, statement):
-        raise NotImplementedError
+    """A subclass gives `url`, `dialect` and `query`."""
 
     async def table_of(self, store):
         rows = await self.query("SELECT store, table_name FROM shardstore_tables")
@@ -24,6 +21,12 @@ class Target:
 
     async def positions(self):
         return {position for (position,) in await self.query("SELECT position FROM shardstore_tables")}
+
+    async def block_ids(self):
+        """Empty until a sink has made its tables."""
+        with suppress(sqlite3.OperationalError, asyncpg.UndefinedTableError):
+            return {block_id for (block_id,) in await self.query("SELECT block_id FROM shardstore_tables")}
+        return set()
 
     async def entries(self, store):
         """`{(key, closed_at): value}`."""
@@ -66,6 +69,9 @@ class SqliteTarget(Target):
         with closing(sqlite3.connect(self.path, isolation_level=None)) as file:
             return file.execute(statement).fetchall()
 
+    async def wait_for_writers(self):
+        await self.query("BEGIN IMMEDIATE")
+
 
 class PostgresTarget(Target):
     dialect = "postgresql"
@@ -87,6 +93,10 @@ class PostgresTarget(Target):
 
     async def query(self, statement):
         return [tuple(row) for row in await self._connection.fetch(statement)]
+
+    async def wait_for_writers(self):
+        """The server may still be working on the commit of a client that has died."""
+        await self._connection.execute("BEGIN; LOCK TABLE shardstore_tables; COMMIT")
 
     async def close(self):
         await self._connection.close()
