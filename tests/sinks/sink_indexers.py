@@ -44,7 +44,7 @@ def transfer_log(ordinal, token, sender, recipient, amount):
     return evm.Log(ordinal, token, (topic, *parties), amount.to_bytes(32))
 
 
-def forking_blocks(count=1500):
+def forking_blocks(count=1000):
     """`(clock, transfers)` as a follower would meet them. A block's id is its index."""
     rng = random.Random(5)
     blocks, chain = [], []

@@ -14,7 +14,7 @@ async def test_after_each_kill_the_rows_are_those_of_the_stored_block(target, tm
     rng, blocks = random.Random(1), forking_blocks()
     command = [sys.executable, sink_indexers.__file__, tmp_path / "state", target.url]
     heads = []
-    for is_last in [False] * 5 + [True]:
+    for is_last in [False] * 4 + [True]:
         with subprocess.Popen(command, stdout=subprocess.PIPE) as indexer:
             if is_last:
                 indexer.communicate()

@@ -61,7 +61,7 @@ async def test_reorgs_and_kills_leave_what_a_fresh_run_gives(sqlite_target, post
             assert await found_in(target) == expected(canonical(chain))
 
     with anvil() as chain:
-        chain.mine(*blocks(12))
+        chain.mine(*blocks(22))
         for seen, (missed_depth, missed_count) in LIVES:
             with indexing(chain, tmp_path / "state", targets) as indexer:
                 await check(indexer)
