@@ -3,6 +3,7 @@ import os
 import pytest
 
 import shardstore
+from support.places import PLACES, local_cluster, opener
 
 
 def pytest_configure(config):
@@ -15,3 +16,19 @@ def pytest_configure(config):
 
 def pytest_report_header():
     return f"shardstore: {'compiled' if shardstore.COMPILED else 'interpreted'}, {shardstore.__file__}"
+
+
+@pytest.fixture(scope="session")
+def scheduler():
+    with local_cluster() as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.fixture(params=PLACES)
+def place(request):
+    return request.param
+
+
+@pytest.fixture
+def open_db(place, request):
+    return opener(place, request.getfixturevalue("scheduler") if place == "dask" else None)

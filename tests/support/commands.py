@@ -1,0 +1,67 @@
+"""The real command line, and other child processes, on the same build as the tests."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+import shardstore
+from support.paths import ROOT
+
+PYTHON = [sys.executable, "-P"]
+COMMAND = [*PYTHON, "-m", "shardstore"]
+
+
+def environment(**extra):
+    clean = {name: value for name, value in os.environ.items() if not name.endswith("_TOKEN")}
+    search = [Path(shardstore.__file__).parents[1], ROOT / "tests", ROOT / "scripts"]
+    return {**clean, "PYTHONPATH": os.pathsep.join(map(str, search)), "COLUMNS": "200", **extra}
+
+
+def cli(*arguments, status=0, cwd=None, **variables):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        env=environment(**variables),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def refused(*arguments, **options):
+    """The one clear error of a command that must fail."""
+    stderr = cli(*arguments, status=1, **options).stderr
+    assert "Traceback" not in stderr
+    assert stderr.count("error: ") == 1, stderr
+    return stderr
+
+
+def start(*command, **options):
+    options = {"env": environment(), "stdout": subprocess.PIPE, "text": True, **options}
+    return subprocess.Popen(list(map(str, command)), **options)
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def children_running(module, parent=None):
+    children = psutil.Process(parent).children()
+    return [child for child in children if not is_gone(child) and module in " ".join(child.cmdline())]

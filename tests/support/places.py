@@ -1,0 +1,52 @@
+"""Every place that a database can run in. The contract suite runs on each."""
+
+import tempfile
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+
+import shardstore
+from support.commands import environment
+from support.nodes import node_here
+
+PLACES = ["tasks", "disk", "processes", "client", "dask"]
+
+
+@contextmanager
+def local_cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        env={"PYTHONPATH": environment()["PYTHONPATH"]},
+        silence_logs=50,
+    ) as cluster:
+        yield cluster
+
+
+def dask_client(address):
+    from distributed import Client
+
+    return Client(address, asynchronous=True, set_as_default=False)
+
+
+def opener(place, scheduler=None):
+    @asynccontextmanager
+    async def opened(stores, shards=2, **options):
+        async with AsyncExitStack() as stack:
+            if place in ("disk", "node"):
+                options["path"] = stack.enter_context(tempfile.TemporaryDirectory())
+            if place in ("processes", "node"):
+                options["placement"] = "processes"
+            if place == "dask":
+                options["placement"] = await stack.enter_async_context(dask_client(scheduler))
+            if place in ("client", "node"):
+                address = await stack.enter_async_context(node_here(stores, shards=shards, **options))
+                opening = shardstore.connect(address)
+            else:
+                opening = shardstore.open(stores, shards=shards, **options)
+            yield await stack.enter_async_context(opening)
+
+    return opened
