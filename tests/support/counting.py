@@ -1,0 +1,77 @@
+"""An indexer whose right state follows from its head alone.
+
+`python -m support.counting FOLDER PLACEMENT` prints what it does, and each block that is acknowledged.
+"""
+
+import asyncio
+import os
+import sys
+
+import shardstore
+from shardstore import Clock, Store, UnavailableError
+
+STORES = [Store("counts", "add"), Store("last", "set", "bytes")]
+KEYS = [f"k{at % 7}:{at}" for at in range(40)]
+
+
+def block_writes(number):
+    return KEYS[number % 3 :: 3], number.to_bytes(8) + os.urandom(2000)
+
+
+async def commit_next(db, number, wait):
+    keys, filler = block_writes(number)
+    async with db.block(Clock(number), cursor=str(number), wait=wait) as block:
+        block["counts"].add_many(0, ["total", *keys], 1)
+        block["last"].set(0, "filler", filler)
+    return block
+
+
+async def checked_head(db):
+    """No block is torn or doubled."""
+    async with db.view() as view:
+        head = view.clock.number if view.clock else 0
+        wanted = {key: len(range(at % 3 or 3, head + 1, 3)) for at, key in enumerate(KEYS)} | {"total": head}
+        assert {key: value async for key, value in view["counts"].scan()} == {
+            k: n for k, n in wanted.items() if n
+        }
+        assert int.from_bytes((await view["last"].get("filler", default=b""))[:8]) == head
+    return head
+
+
+async def count_on(db, blocks, acknowledge):
+    first = db.head.number + 1 if db.head else 1
+    for number in range(first, first + blocks):
+        await commit_next(db, number, wait=number % 5 == 0)
+        if number % 5 == 0:
+            acknowledge(number)
+
+
+def announce(owner, name, word):
+    original = getattr(owner, name)
+
+    def announcing(*arguments):
+        say(word)
+        return original(*arguments)
+
+    setattr(owner, name, announcing)
+
+
+def say(word):
+    os.write(1, f"{word}\n".encode())
+
+
+async def main(folder, placement):
+    from shardstore._actors import journal, snapshots
+
+    snapshots.LOG_BYTES_MIN, snapshots.CHUNK_KEYS = 1, 1
+    announce(journal, "recover", "recovering")
+    announce(journal, "read_snapshot", "snapshot")
+    try:
+        async with shardstore.open(STORES, folder, shards=2, placement=placement, undo_blocks=4) as db:
+            await count_on(db, 20_000, say)
+    except UnavailableError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

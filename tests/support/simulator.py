@@ -1,0 +1,244 @@
+"""A seeded simulator of a durable database, against the model.
+
+    python -m support.simulator FIRST_SEED COUNT
+
+It runs the real coordinator, journal and SQLite file. Only the disk thread is replaced, by calls that
+complete after a seeded number of loop turns, so a seed reproduces a failure. A crash is a copy of the
+folder taken between two SQL statements.
+"""
+
+import asyncio
+import random
+import shutil
+import sqlite3
+import sys
+import tempfile
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import shardstore
+from shardstore import Clock, ForkError, HistoryError, LimitError, UnavailableError
+from shardstore._actors import journal, snapshots
+from shardstore._actors.disk import DiskThread
+from shardstore._storage import writer
+from support import model
+from support.blocks import mirror, whole_state, write
+from support.scenario import STORES, random_writes
+
+
+class FaultyConnection:
+    def __init__(self, connection, simulation):
+        self._connection = connection
+        self._simulation = simulation
+
+    def execute(self, statement, *parameters):
+        self._simulation.maybe_fault()
+        cursor = self._connection.execute(statement, *parameters)
+        if statement.startswith("DELETE FROM log"):
+            self._simulation.seen["snapshots"] += 1
+        if statement == "COMMIT":
+            self._simulation.maybe_fault()  # on disk, but never acknowledged
+        return cursor
+
+    def __getattr__(self, name):
+        return getattr(self._connection, name)
+
+
+class Simulation:
+    def __init__(self, seed, root):
+        self.rng = random.Random(seed)
+        self.root = root
+        self.folder = root / "0"
+        self.seen = Counter()
+        self.undo_blocks = self.rng.choice([0, 1, 3, 6])
+        self.timeline = [model.Model(STORES, self.undo_blocks)]  # the model after each event submitted
+        self.acknowledged = 0
+        self.statements_to_fault = None
+        self.copy, self.position, self.copied_seq = None, None, 0
+
+    def patches(self):
+        simulation, real_init = self, writer.StateWriter.__init__
+
+        class InlineDisk(DiskThread):
+            async def run(self, function, *arguments):
+                await simulation.pass_turns(3)
+                result = function(*arguments)
+                await simulation.pass_turns(3)
+                return result
+
+            async def close(self, clean_up):
+                clean_up()
+
+        def faulty_init(self, *arguments):
+            real_init(self, *arguments)
+            self._connection = FaultyConnection(self._connection, simulation)
+
+        return [
+            patch.multiple(journal, DiskThread=InlineDisk, LINGER_SECONDS=0, _QUEUED_CHUNKS_MAX=4),
+            patch.multiple(snapshots, LOG_BYTES_MIN=1, CHUNK_KEYS=3),
+            patch.object(writer, "PIECE_BYTES", 200),
+            patch.object(writer.StateWriter, "__init__", faulty_init),
+        ]
+
+    async def pass_turns(self, most):
+        for _ in range(self.rng.randint(0, most)):
+            await asyncio.sleep(0)
+
+    def maybe_fault(self):
+        if self.statements_to_fault is None:
+            return
+        self.statements_to_fault -= 1
+        if self.statements_to_fault < 0:
+            self.statements_to_fault = None
+            kind = self.rng.choice(["crashes", "disk errors"])
+            self.seen[kind] += 1
+            if kind == "crashes":
+                self.folder = Path(shutil.copytree(self.folder, self.root / str(self.seen[kind])))
+            error = sqlite3.OperationalError("disk I/O error")
+            error.sqlite_errorcode = sqlite3.SQLITE_IOERR
+            raise error
+
+    async def run(self):
+        for life in range(5):
+            is_faulty = life < 4 and self.rng.random() < 0.7
+            self.statements_to_fault = self.rng.randint(0, 90) if is_faulty else None
+            try:
+                await self.live(steps=self.rng.randint(0, 16) if life < 4 else 0)
+                self.acknowledged = len(self.timeline) - 1
+            except UnavailableError:
+                assert is_faulty
+                assert self.statements_to_fault is None
+
+    async def live(self, steps):
+        shards = self.rng.randint(1, 5)
+        async with shardstore.open(STORES, self.folder, shards=shards, undo_blocks=self.undo_blocks) as db:
+            recovered = db._engine.gate.published
+            assert self.acknowledged <= recovered < len(self.timeline), "an acknowledged event was lost"
+            del self.timeline[recovered + 1 :]
+            try:
+                await self.check(db)
+                actions = [self.block, self.reorg, self.cancelled_block, self.check]
+                for action in self.rng.choices(actions, [12, 2, 2, 2], k=steps):
+                    await action(db)
+            finally:
+                self.acknowledged = db._engine.gate.published
+
+    async def check(self, db):
+        """What is published, while later blocks may be in flight."""
+        async with db.view() as view:
+            seq = db._engine.gate.published
+            wanted = self.timeline[seq]
+            assert (db.head, db.cursor, db.history) == (wanted.head.clock, wanted.head.cursor, wanted.history)
+            await self.catch_up(db, view, seq)
+            assert await whole_state(db, view) == wanted.head.data == self.copy
+
+    async def catch_up(self, db, view, seq):
+        """A subscriber that resumes by position, across restarts."""
+        behind = seq - self.copied_seq
+        if self.copy is not None and behind <= self.undo_blocks:
+            events = db.subscribe(after=self.position)
+            for event in [await anext(events) for _ in range(behind)]:
+                self.seen["events resumed"] += 1
+                for store in STORES:
+                    mirror(self.copy[store.name], event.deltas(store))
+        else:
+            self.copy = await whole_state(db, view)
+        self.position, self.copied_seq = view.position, seq
+
+    def next_block(self):
+        """A clock, writes, and the model after them, which is None if they must fail."""
+        head = self.timeline[-1].head.clock or Clock(0, 0, "root")
+        rng = self.rng
+        clock = Clock(
+            head.number + rng.randint(1, 2), head.timestamp + rng.randint(0, 6), str(rng.random()), head.id
+        )
+        writes, after = random_writes(rng), self.timeline[-1].copy()
+        try:
+            after.commit(clock, clock.id, writes)
+        except model.Overflow:
+            after = None
+        return clock, writes, after
+
+    async def submit(self, db, clock, writes, wait):
+        async with db.block(clock, cursor=clock.id, wait=wait) as block:
+            for name, own in writes.items():
+                write(block[name], own)
+                if self.rng.random() < 0.2:
+                    await block.seal(name)
+
+    async def block(self, db):
+        clock, writes, after = self.next_block()
+        wait = self.rng.random() < 0.3
+        if after is not None:
+            self.seen["blocks"] += 1
+            self.timeline.append(after)
+            await self.submit(db, clock, writes, wait)
+            return
+        self.seen["failing blocks"] += 1
+        try:
+            await self.submit(db, clock, writes, wait)
+            await self.submit(db, Clock(10**6, 10**6), random_writes(self.rng), wait=False)
+            await db.drain()
+        except LimitError:
+            with suppress(LimitError):
+                await db.drain()
+        else:
+            raise AssertionError("the block should have failed")
+
+    async def cancelled_block(self, db):
+        clock, writes, after = self.next_block()
+        if after is None:
+            return
+        self.timeline.append(after)
+        task = asyncio.create_task(self.submit(db, clock, writes, wait=True))
+        await self.pass_turns(8)
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+        await db.drain()
+        self.seen["cancelled, whole" if db.head == clock else "cancelled, absent"] += 1
+        if db.head != clock:
+            self.timeline.pop()
+
+    async def reorg(self, db):
+        tip = self.timeline[-1].copy()
+        parent = tip.states[max(len(tip.states) - 1 - self.rng.randint(1, 4), 0)].clock
+        to = parent.number if parent else 0
+        if not tip.can_undo(to):
+            with suppress(HistoryError):
+                await db.undo(to)
+                raise AssertionError("the undo should have been too deep")
+            return
+        if parent is not None:
+            try:
+                await db.block(Clock(10**6, 10**6, parent_id=parent.id)).__aenter__()
+                raise AssertionError("the fork went unnoticed")
+            except ForkError as fork:
+                assert fork.ancestor == to
+        if (deltas := tip.undo(to)) is not None:
+            self.seen["undos"] += 1
+            self.timeline.append(tip)
+            undo = await db.undo(to)
+            assert {store.name: list(undo.deltas(store)) for store in STORES} == deltas
+
+
+def simulate(seed):
+    """Returns how often each kind of thing happened."""
+    with tempfile.TemporaryDirectory() as root, ExitStack() as stack:
+        simulation = Simulation(seed, Path(root))
+        for one in simulation.patches():
+            stack.enter_context(one)
+        try:
+            asyncio.run(simulation.run())
+        except Exception as error:
+            error.add_note(f"Reproduce with: python -m support.simulator {seed} 1")
+            raise
+        return simulation.seen
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    print(f"{count} seeds passed:", dict(sum(map(simulate, range(first, first + count)), Counter())))
