@@ -73,5 +73,5 @@ async def dask_shards(
             yield list(mailboxes)
             tasks.cancel_scope.cancel()
     finally:
-        for mailbox in mailboxes:
-            mailbox.future.release()
+        if client.status == "running":  # releasing is not enough while a traceback still holds an actor
+            await client.cancel([mailbox.future for mailbox in mailboxes], force=True)

@@ -2,9 +2,8 @@
 
 import logging
 import sys
-import traceback
 
-from shardstore._pipeline.tracebacks import is_from_users_code, users_frames, users_traceback
+from shardstore._pipeline.tracebacks import is_from_users_code, users_line, users_traceback
 from shardstore._pipeline.worker import WorkerTraceback
 from shardstore.errors import ShardstoreError
 
@@ -14,9 +13,8 @@ def explanation(error: Exception) -> str | None:
     notes = getattr(error, "__notes__", [])
     remote = error.__cause__ if isinstance(error.__cause__, WorkerTraceback) else None
     if isinstance(error, ShardstoreError):
-        frames = users_frames(traceback.extract_tb(error.__traceback__)) if is_from_users_code(error) else []
-        places = [f"At {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames[-1:]]
-        return "\n".join([f"error: {error}", *notes, *places])
+        line = users_line(error) if remote is None else remote.line
+        return "\n".join([f"error: {error}", *notes, line]).rstrip()
     if remote is not None:
         return f"error: a handler failed {remote}".rstrip()
     if is_from_users_code(error):

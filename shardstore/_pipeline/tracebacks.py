@@ -7,13 +7,14 @@ import traceback
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MACHINERY = (_OURS, os.path.dirname(asyncio.__file__) + os.sep, contextlib.__file__, "<frozen ", "uvloop")
+_CALLERS = {"_invoke", "call_async", "_imported"}  # our functions that call the user's
 
 
-def users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
+def _users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
     """What lies below our last call into the user's code, less what that in turn called of ours."""
     frames: list[traceback.FrameSummary] = []
     for frame in stack:
-        if frame.filename.startswith(_OURS) and frame.name in ("_invoke", "call_async", "_imported"):
+        if frame.filename.startswith(_OURS) and frame.name in _CALLERS:
             frames.clear()
         elif not frame.filename.startswith(_MACHINERY) and not frame.filename.startswith("shardstore/_core"):
             frames.append(frame)
@@ -24,7 +25,13 @@ def is_from_users_code(error: BaseException) -> bool:
     names = {
         frame.name for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(_OURS)
     }
-    return bool(names & {"_invoke", "call_async", "_imported"})
+    return bool(names & _CALLERS)
+
+
+def users_line(error: BaseException) -> str:
+    """Where the user's code made the call that failed, if it did."""
+    frames = _users_frames(traceback.extract_tb(error.__traceback__)) if is_from_users_code(error) else []
+    return f"At {frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
 
 
 def users_traceback(error: BaseException) -> str:
@@ -32,6 +39,6 @@ def users_traceback(error: BaseException) -> str:
     pending = [summary]
     while pending:
         one = pending.pop()
-        one.stack = traceback.StackSummary.from_list(users_frames(one.stack))
+        one.stack = traceback.StackSummary.from_list(_users_frames(one.stack))
         pending += [linked for linked in (one.__cause__, one.__context__, *(one.exceptions or ())) if linked]
     return "".join(summary.format())

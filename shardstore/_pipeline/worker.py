@@ -18,7 +18,7 @@ from shardstore._model.clock import Clock
 from shardstore._pipeline import shipping
 from shardstore._pipeline.calling import WriteOnly, call
 from shardstore._pipeline.graph import Step
-from shardstore._pipeline.tracebacks import users_traceback
+from shardstore._pipeline.tracebacks import users_line, users_traceback
 from shardstore.errors import InputError
 
 _MEND_HANDLER = "Define it at the top level of a module other than __main__, or use workers=0."
@@ -28,30 +28,34 @@ _importing = threading.Lock()  # Dask runs tasks in threads
 class WorkerTraceback(Exception):
     """The cause of an exception from a worker: its traceback there."""
 
+    line = ""
+
 
 class Failure(NamedTuple):
     """An exception on its way from a worker."""
 
     pickled: bytes
     text: str
+    line: str
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        text = users_traceback(error)
+        text, line = users_traceback(error), users_line(error)
         stand_in = RuntimeError(f"{type(error).__name__}: {error}")
         stand_in.__notes__ = getattr(error, "__notes__", [])
         for form in (error, _ByParts(error)):
             try:
                 pickled = pickle.dumps(form)
                 if str(pickle.loads(pickled)) == str(error):
-                    return cls(pickled, text)
+                    return cls(pickled, text, line)
             except Exception:
                 continue
-        return cls(pickle.dumps(stand_in), text)
+        return cls(pickle.dumps(stand_in), text, line)
 
     def exception(self) -> BaseException:
         error: BaseException = pickle.loads(self.pickled)
-        error.__cause__ = WorkerTraceback(f"in a worker:\n{self.text}")
+        error.__cause__ = cause = WorkerTraceback(f"in a worker:\n{self.text}")
+        cause.line = self.line
         return error
 
 

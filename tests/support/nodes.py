@@ -6,6 +6,8 @@ import tempfile
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
+import psutil
+
 from shardstore._node.config import Config
 from shardstore._node.node import Node
 from support.commands import COMMAND, children_running, environment, is_gone, start, wait_until
@@ -49,6 +51,9 @@ class NodeProcess:
 
     def shards(self):
         return children_running("shard_host", self.process.pid)
+
+    def resident_bytes(self):
+        return psutil.Process(self.process.pid).memory_info().rss
 
     def kill(self):
         """kill -9, after which no shard may be left."""

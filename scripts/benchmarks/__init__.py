@@ -1,0 +1,1 @@
+"""The benchmark. docs/benchmarks.md gives its method and figures."""

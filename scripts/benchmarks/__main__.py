@@ -1,0 +1,68 @@
+"""Runs the benchmark's sections."""
+
+import json
+import os
+import platform
+import shutil
+from pathlib import Path
+
+import click
+
+import shardstore
+from benchmarks import backfill, files, growth, node, reads, writes
+from benchmarks.harness import Bench
+
+SECTIONS = {
+    "standard": writes.against_the_bare_dict,
+    "peers": writes.against_peers,
+    "reads": reads.point_reads,
+    "ranges": reads.ranges,
+    "undo": reads.undo,
+    "read-heavy": reads.read_heavy,
+    "keys": growth.more_keys,
+    "disk": growth.on_disk,
+    "node": node.through_a_node,
+    "workers": backfill.workers,
+    "files": files.log_files,
+}
+
+
+@click.command()
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
+@click.option(
+    "--scale", type=click.FloatRange(0, 100, min_open=True), default=1.0, help="Multiplies every size."
+)
+@click.option(
+    "--rounds", type=click.IntRange(1), default=3, help="Turns for each contender; the median counts."
+)
+@click.option("--logs", multiple=True, type=click.Path(exists=True, path_type=Path), help="A real log file.")
+@click.option("--json", "json_file", type=click.Path(path_type=Path), help="Write the figures here too.")
+@click.option("--plot", type=click.Path(path_type=Path), help="Draw the peers section here.")
+def main(
+    sections: tuple[str, ...],
+    scale: float,
+    rounds: int,
+    logs: tuple[Path, ...],
+    json_file: Path | None,
+    plot: Path | None,
+) -> None:
+    """Measure shardstore. With no section named, all run, which takes about 20 minutes."""
+    build = "compiled" if shardstore.COMPILED else "INTERPRETED"
+    print(
+        f"shardstore {build}, Python {platform.python_version()}, {os.cpu_count()} cores, median of {rounds}"
+    )
+    if not shutil.which("redis-server"):
+        print("Redis is left out: redis-server is not installed.")
+    bench = Bench(scale, rounds, list(logs))
+    for name in sections or SECTIONS:
+        SECTIONS[name](bench)
+    if json_file is not None:
+        json_file.write_text(json.dumps(bench.figures, indent=1))
+    if plot is not None:
+        from benchmarks.plot import plot_peers
+
+        plot_peers(bench.figures, plot)
+
+
+if __name__ == "__main__":
+    main(prog_name="scripts/bench")

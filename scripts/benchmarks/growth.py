@@ -1,0 +1,165 @@
+"""What more keys cost, in memory, in time and on disk."""
+
+import asyncio
+import gc
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import shardstore
+from benchmarks.harness import Bench, check, in_fresh_process, on_loop, resident_bytes, timed
+from benchmarks.workload import BareDict, standard
+from benchmarks.writes import EVENTS, bare_dict
+from shardstore import Clock, Database, Store
+from shardstore._actors import journal
+
+STORE = Store("s", "add", max_bytes=None)
+_SCATTER = 0x9E3779B97F4A7C15F39CC0605CEDC8341082276B
+_BLOCK_KEYS = 2000
+
+
+def one_segment(number: int) -> str:
+    """45 bytes, in no order."""
+    return f"pool:{number * _SCATTER % 2**160:040x}"
+
+
+def own_segment(number: int) -> str:
+    return f"{number * _SCATTER % 2**160:040x}:pool"
+
+
+async def write(db: Database, numbers: range | list[int], key: Callable[[int], str] = one_segment) -> None:
+    for start in range(0, len(numbers), _BLOCK_KEYS):
+        async with db.block(Clock(db.head.number + 1 if db.head else 0)) as block:
+            block[STORE].add_many(0, [key(number) for number in numbers[start : start + _BLOCK_KEYS]], 1)
+
+
+class Costs(NamedTuple):
+    """Each for one key, write or call."""
+
+    resident: float
+    create: float
+    update: float
+    dict_update: float
+    empty_prefix: float
+
+
+async def _costs(count: int, key: Callable[[int], str]) -> Costs:
+    rng = random.Random(0)
+    updated = [rng.randrange(count) for _ in range(min(5 * count, 500_000))]
+    misses = [f"pool:{rng.getrandbits(160):040x}:" for _ in range(5)]
+    async with shardstore.open([STORE]) as db:
+        before = resident_bytes()
+        with timed() as creating:
+            await write(db, range(count), key)
+        resident = resident_bytes() - before
+        with timed() as updating:
+            await write(db, updated, key)
+        with timed() as deleting:
+            async with db.block(Clock(2**40)) as block:
+                for prefix in misses * 10_000:
+                    block[STORE].delete_prefix(0, prefix)
+        check((await db.stats())["keys"] == count, "keys were lost")
+    del db, block
+    gc.collect()
+    bare = BareDict()
+    bare.add_many(0, map(key, range(count)), 1)
+    with timed() as bare_updating:
+        for start in range(0, len(updated), _BLOCK_KEYS):
+            bare.add_many(0, [key(number) for number in updated[start : start + _BLOCK_KEYS]], 1)
+    per_update = [timing.seconds / len(updated) for timing in (updating, bare_updating)]
+    return Costs(
+        resident / count, creating.seconds / count, per_update[0], per_update[1], deleting.seconds / 50_000
+    )
+
+
+def more_keys(bench: Bench) -> None:
+    counts = [bench.sized(100_000) * factor for factor in (1, 10, 100)]
+    cases = [(count, one_segment) for count in counts] + [(counts[1], own_segment)]
+    rounds = [[in_fresh_process(_costs, *case) for case in cases] for _ in range(min(bench.rounds, 3))]
+    *costs, spread = [
+        Costs(*map(statistics.median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)
+    ]
+    for at, (count, own) in enumerate(zip(counts, costs, strict=True)):
+        bench.heading(f"At {count:,} keys of 45 bytes, written at random")
+        bench.report("resident memory", own.resident, "bytes a key", most=170 if at == 1 else None)
+        for field, name, most in [
+            ("create", "a create", 1.5),
+            ("update", "an update", 1.5),
+            ("dict_update", "an update of the bare dict", None),
+            ("empty_prefix", "a delete_prefix that matches nothing", 1.5),
+        ]:
+            cost = getattr(own, field)
+            if at == 0:
+                bench.report(name, cost * 1e9, "ns")
+            else:
+                ratio = cost / getattr(costs[at - 1], field)
+                bench.report(name, ratio, "times that at a tenth", most=most, note=f"({cost * 1e9:.0f} ns)")
+    bench.heading(f"{counts[1]:,} first segments, against one")
+    for field in ("create", "update", "resident"):
+        bench.report(field, getattr(spread, field) / getattr(costs[1], field), "times", most=2)
+
+
+async def _grow_past_a_snapshot(folder: str, count: int) -> float:
+    """Returns the loop's longest pause during a snapshot of all the keys, with blocks going on.
+
+    It then goes on until the log is as long as it gets, which is the worst case for reopening.
+    """
+    pauses: list[float] = []
+    rng, ticks = random.Random(0), [0.0]
+
+    async def watch(writer: journal.Journal) -> None:
+        while True:
+            was_snapshotting, ticks[0] = writer._snapshotting, time.perf_counter()
+            await asyncio.sleep(0)
+            if was_snapshotting or writer._snapshotting:
+                pauses.append(time.perf_counter() - ticks[0])
+
+    async with shardstore.open([STORE], folder) as db:
+
+        async def write_while(snapshotting: bool, most: int = 10**9) -> int:
+            blocks = 0
+            while writer._snapshotting == snapshotting and blocks < most:
+                await write(db, [rng.randrange(count) for _ in range(_BLOCK_KEYS)])
+                blocks += 1
+            return blocks
+
+        writer = db._engine.recorder  # type: ignore[attr-defined]
+        await write(db, range(count))
+        await write_while(True)
+        await write_while(False)
+        await write_while(True)
+        watcher = asyncio.create_task(watch(writer))
+        between = await write_while(False)
+        await write_while(True)
+        watcher.cancel()
+        await write_while(False, between * 9 // 10)
+    return max(pauses)
+
+
+async def _reopen(folder: str, count: int) -> float:
+    started = time.perf_counter()
+    async with shardstore.open([STORE], folder) as db:
+        seconds = time.perf_counter() - started
+        check((await db.stats())["keys"] == count, "keys were lost")
+    return seconds
+
+
+def on_disk(bench: Bench) -> None:
+    count, workload = bench.sized(1_000_000), standard(bench.sized(EVENTS))
+    bench.heading(f"{count:,} keys on disk")
+    with tempfile.TemporaryDirectory() as folder:
+        pause = in_fresh_process(_grow_past_a_snapshot, folder, count)
+        seconds = bench.in_turns(
+            {"dict": partial(bare_dict, workload), "reopen": on_loop(_reopen, folder, count)}
+        )
+        size = sum(file.stat().st_size for file in Path(folder).iterdir())
+    bench.report("the loop's longest pause in a snapshot", pause * 1e3, "ms", most=50)
+    unit = f"times the bare dict's {workload.writes:,} writes"
+    ratio = seconds["reopen"] / seconds["dict"]
+    bench.report("reopening, with a full log", ratio, unit, most=2, note=f"({seconds['reopen']:.2f} s)")
+    bench.report("the folder", size / 2**20, "MiB")

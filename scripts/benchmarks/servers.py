@@ -1,0 +1,82 @@
+"""Servers that the benchmark and the load test start for themselves, on this machine only."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shardstore import Store
+
+
+class Node(NamedTuple):
+    address: str
+    pid: int
+
+
+@contextmanager
+def _running(command: list[str], log: Path, ready: str) -> Iterator[tuple[int, str]]:
+    """Yields the process id, and the line of its log that says it is ready."""
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+        try:
+            deadline = time.monotonic() + 60
+            while not (lines := [line for line in log.read_text().split("\n")[:-1] if ready in line.lower()]):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise SystemExit(f"{command[0]} did not start:\n{log.read_text()}")
+                time.sleep(0.02)
+            yield process.pid, lines[0]
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def durable_node(stores: list[Store[Any]], shards: int = 2) -> Iterator[Node]:
+    with tempfile.TemporaryDirectory() as folder:
+        lines = ['listen = "tcp://127.0.0.1:0"', 'path = "state"', f"shards = {shards}"]
+        for store in stores:
+            windows = ", ".join(
+                f'{{segment = "{one.segment}", seconds = {one.seconds}}}' for one in store.windows
+            )
+            lines += [
+                f"[stores.{store.name}]",
+                f'policy = "{store.policy}"',
+                f'value_type = "{store.value_type}"',
+            ]
+            lines += [f"windows = [{windows}]", 'max_bytes = "none"']
+        config = Path(folder, "node.toml")
+        config.write_text("\n".join(lines))
+        command = [sys.executable, "-P", "-m", "shardstore", "serve", str(config)]
+        with _running(command, Path(folder, "log"), '"serving"') as (pid, line):
+            yield Node(json.loads(line)["listen"], pid)
+
+
+@contextmanager
+def redis_server(folder: str, durable: bool) -> Iterator[str]:
+    """Yields its Unix socket."""
+    socket = f"{folder}/redis.sock"
+    command = ["redis-server", "--port", "0", "--unixsocket", socket, "--dir", folder, "--save", ""]
+    command += ["--appendonly", "yes", "--appendfsync", "always"] if durable else []
+    with _running(command, Path(folder, "log"), "ready to accept connections"):
+        yield socket
+
+
+@contextmanager
+def dask_cluster() -> Iterator[str]:
+    """Yields the scheduler's address."""
+    import distributed
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    start: Any = distributed.LocalCluster
+    with start(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
+        yield cluster.scheduler_address
+
+
+def dask_client(address: str) -> Any:
+    import distributed
+
+    connect: Any = distributed.Client
+    return connect(address, asynchronous=True)

@@ -1,0 +1,1 @@
+"""The load test: a node of its own, driven from other processes."""

@@ -1,0 +1,204 @@
+"""Workers, as processes and on a real local Dask cluster, change nothing but the speed."""
+
+import asyncio
+import importlib
+import os
+import subprocess
+import sys
+import traceback
+
+import pytest
+
+import shardstore
+from shardstore import Clock, InputError, Pipeline, UnavailableError, evm
+from shardstore._pipeline import look_ahead
+from shardstore._pipeline.loading import load_pipeline
+from support import counting
+from support.blocks import contents
+from support.commands import PYTHON, children_running, cli, environment
+from support.handlers import Picky, chain_with_reorgs, every_policy, moody
+from support.paths import EXAMPLES
+from support.places import dask_client, local_cluster
+from support.transfers import write_transfers
+
+
+@pytest.fixture(params=[1, 3, "dask"])
+async def workers(request, scheduler):
+    if request.param == "dask":
+        async with dask_client(scheduler) as client:
+            yield client
+    else:
+        yield request.param
+        assert children_running("worker_main") == []
+
+
+async def observed(pipeline, sources, folder, workers):
+    seen = []
+
+    async def note(event):
+        seen.append((type(event), event.clock, [list(event.deltas(store)) for store in pipeline.stores]))
+
+    for shards, source in enumerate(sources, 2):
+        async with shardstore.open(pipeline.stores, folder, shards=shards, undo_blocks=8) as db:
+            seen.append(await pipeline.run(db, source, workers=workers, on_event=note))
+            seen.append(await db.digest())
+    return seen
+
+
+async def test_deltas_and_state_equal_a_plain_runs_across_reorgs_and_a_resume(workers, tmp_path):
+    chain = list(chain_with_reorgs(300))
+    plain = await observed(every_policy, [chain[:170], chain], tmp_path / "plain", 0)
+    assert await observed(every_policy, [chain[:170], chain], tmp_path / "ahead", workers) == plain
+    assert min(plain[-2].applied, plain[-2].skipped, plain[-2].undid) > 0
+
+
+async def test_workers_read_their_own_part_of_a_file(workers, tmp_path):
+    write_transfers(tmp_path / "few.jsonl", blocks=40, per_block=150)
+    write_transfers(tmp_path / "all.jsonl", blocks=100, per_block=150)
+    pipeline = load_pipeline(str(EXAMPLES / "transaction_counts.py"))
+    sources = [evm.read_logs(tmp_path / name) for name in ("few.jsonl", "all.jsonl")]
+    assert len(list(sources[1]._pieces())) > 1
+    plain = await observed(pipeline, sources, tmp_path / "plain", 0)
+    assert await observed(pipeline, sources, tmp_path / "ahead", workers) == plain
+
+
+def moods(odd_one, count=40):
+    return [(Clock(number), odd_one if number == 25 else None) for number in range(1, count + 1)]
+
+
+async def test_an_exception_arrives_as_itself_after_the_blocks_before_it(workers):
+    async with shardstore.open(moody.stores) as db:
+        with pytest.raises(Picky, match="no at 7") as raised:
+            await moody.run(db, moods("raise"), workers=workers)
+        text = "".join(traceback.format_exception(raised.value))
+        assert 'raise Picky("no", 7)' in text
+        assert (raised.value.where, raised.value.__notes__) == (7, ["In module 'mood', at block 25."])
+        assert db.head.number == 24
+        assert not await db["processes"].has(f"pid:{os.getpid()}")
+
+
+@pytest.mark.parametrize(
+    ("odd_one", "words"), [("unpicklable", "'mood', block 25: its result"), (lambda: 0, "25: its events")]
+)
+async def test_what_cannot_be_pickled_is_named(workers, odd_one, words):
+    async with shardstore.open(moody.stores) as db:
+        with pytest.raises(InputError, match=words + ".*workers=0"):
+            await moody.run(db, moods(odd_one), workers=workers)
+        assert db.head.number == 24
+
+
+async def test_a_handler_that_cannot_be_imported_is_named():
+    pipeline = Pipeline()
+    pipeline.store(name="local")(lambda out: None)
+    async with shardstore.open(pipeline.stores) as db:
+        with pytest.raises(InputError, match=r"module 'local'.*top level"):
+            await pipeline.run(db, moods(None), workers=1)
+    script = (
+        "import asyncio, shardstore\np = shardstore.Pipeline()\n@p.store()\ndef s(out): pass\n"
+        "async def main():\n async with shardstore.open(p.stores) as db: await p.run(db, [], workers=1)\n"
+        "asyncio.run(main())"
+    )
+    done = subprocess.run([*PYTHON, "-c", script], env=environment(), capture_output=True, text=True)
+    assert "other than __main__" in done.stderr
+
+
+async def test_a_lost_workers_run_is_redone(tmp_path):
+    async with shardstore.open(moody.stores) as db:
+        await moody.run(db, moods(tmp_path / "died", 400), workers=2)
+        assert (await db["processes"].get("total"), (tmp_path / "died").exists()) == (400, True)
+
+
+async def test_a_block_that_kills_every_worker_ends_the_run():
+    async with shardstore.open(moody.stores) as db:
+        with pytest.raises(UnavailableError, match="ended each worker"):
+            await moody.run(db, moods("die"), workers=2)
+        assert await db["processes"].get("total") == db.head.number < 25
+
+
+async def test_a_live_block_does_not_wait_for_a_full_run(workers):
+    delivered = asyncio.Queue()
+
+    async def live():
+        for clock, events in moods(None, 300):
+            yield clock, events
+            while clock.number > 290 and (await delivered.get()).clock != clock:
+                pass
+
+    async with shardstore.open(moody.stores) as db, asyncio.timeout(60):
+        assert (await moody.run(db, live(), workers=workers, on_event=delivered.put)).applied == 300
+
+
+async def test_the_look_ahead_is_bounded_and_a_cancelled_run_leaves_nothing():
+    drawn = []
+
+    def endless():
+        for number in range(10**6):
+            drawn.append(number)
+            yield Clock(number), None
+
+    async def stall(event):
+        if event.clock.number == 50:
+            await asyncio.sleep(0.5)
+            run.cancel()
+            await asyncio.Event().wait()
+
+    async with shardstore.open(moody.stores) as db:
+        tasks = asyncio.all_tasks()
+        run = asyncio.create_task(moody.run(db, endless(), workers=2, on_event=stall))
+        await asyncio.wait([run])
+        assert (run.cancelled(), asyncio.all_tasks(), children_running("worker_main")) == (True, tasks, [])
+    assert len(drawn) <= 200 + (2 * look_ahead.RUNS_AHEAD_PER_WORKER + 1) * look_ahead.RUN_BLOCKS_MAX
+
+
+async def test_the_pipelines_files_reach_dask_workers_and_follow_edits(scheduler, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "shipped_pipeline.py").write_text(
+        "import shardstore, shipped_helper\npipeline = shardstore.Pipeline()\n"
+        "@pipeline.store()\ndef s(out): out.add(0, 'k', shipped_helper.AMOUNT)\n"
+    )
+    async with dask_client(scheduler) as client:
+        for amount in (2, 30):
+            (tmp_path / "shipped_helper.py").write_text(f"AMOUNT = {amount}")
+            pipeline = importlib.import_module("shipped_pipeline").pipeline
+            async with shardstore.open(pipeline.stores) as db:
+                await pipeline.run(db, moods(None), workers=client)
+                assert await contents(db) == {"k": 40 * amount}
+            del sys.modules["shipped_pipeline"], sys.modules["shipped_helper"]
+
+
+def test_the_command_line_reaches_a_cluster(scheduler, tmp_path):
+    write_transfers(tmp_path / "logs.jsonl")
+    run = ["run", EXAMPLES / "hourly_tokens.py", tmp_path / "logs.jsonl", "--deltas", "-"]
+    assert cli(*run, "--cluster", scheduler, "--placement", "cluster").stdout == cli(*run).stdout != ""
+
+
+@pytest.fixture
+def own_scheduler():
+    with local_cluster() as cluster:
+        yield cluster.scheduler_address
+
+
+async def test_killing_dask_workers_loses_and_doubles_nothing(own_scheduler, tmp_path):
+    async with dask_client(own_scheduler) as client:
+        async with shardstore.open(moody.stores) as db:
+            await moody.run(db, moods(tmp_path / "died", 200), workers=client)
+            assert (await db["processes"].get("total"), (tmp_path / "died").exists()) == (200, True)
+
+        await client.wait_for_workers(2)
+        victim, acknowledged = min((await client.run(os.getpid)).values()), []
+
+        def kill_midway(number):
+            acknowledged.append(number)
+            if number == 30:
+                os.kill(victim, 9)
+
+        with pytest.raises(UnavailableError, match="shard"):
+            async with shardstore.open(counting.STORES, tmp_path / "state", shards=4, placement=client) as db:
+                await counting.count_on(db, 5000, kill_midway)
+        await asyncio.sleep(0.5)
+        async with shardstore.open(counting.STORES, tmp_path / "state", placement=client) as db:
+            assert await counting.checked_head(db) >= acknowledged[-1]
+        async with asyncio.timeout(20):
+            while any((await client.run(lambda dask_worker: len(dask_worker.state.actors))).values()):
+                await asyncio.sleep(0.05)
