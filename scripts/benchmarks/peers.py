@@ -152,7 +152,7 @@ class RocksPeer(Peer):
         keys = [key.encode() for key in sums]
         for key, old, amount in zip(keys, self._db.get(keys), sums.values(), strict=True):
             batch.put(key, str(amount if old is None else parse(old) + amount).encode())
-        options = rocksdict.WriteOptions()
+        options: Any = rocksdict.WriteOptions()  # its stubs take the property for a method
         options.disable_wal = not self._setup.durable
         options.sync = sync and self._setup.durable
         self._db.write(batch, options)

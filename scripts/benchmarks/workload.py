@@ -1,7 +1,7 @@
 """The standard workload, and its variants."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
@@ -96,12 +96,12 @@ def standard(events: int, per_block: int = 200, amounts: str = "ones") -> Worklo
     addresses = [f"{rng.getrandbits(160):040x}" for _ in range(28_000)]
     tokens = iter(_by_rank(rng, addresses[20_000:], 40_000))
     pools = [(pool, next(tokens), next(tokens)) for pool in addresses[:20_000]]
-    amount = {
+    makers: dict[str, Callable[[], Any]] = {
         "ones": lambda: 1,
         "decimals": lambda: Decimal(rng.getrandbits(70)).scaleb(-18),
         "balances": lambda: rng.getrandbits(236),
-    }[amounts]
-    drawn = [(*pool, amount()) for pool in _by_rank(rng, pools, events)]
+    }
+    drawn: list[Event] = [(*pool, makers[amounts]()) for pool in _by_rank(rng, pools, events)]
     count = events // per_block
     blocks = [
         (Clock(at + 1, _MIDNIGHT + 12 * (at - count // 2)), drawn[at * per_block : (at + 1) * per_block])

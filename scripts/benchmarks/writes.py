@@ -66,7 +66,7 @@ def against_the_bare_dict(bench: Bench) -> None:
     for per_block, target in ((200, 0.7), (20, 0.5)):
         workload = standard(bench.sized(EVENTS), per_block)
         bench.heading(f"Against the bare dict: {workload.name}, {workload.writes:,} writes")
-        runs = {
+        runs: dict[str, Callable[[], float]] = {
             "bare dict": partial(bare_dict, workload),
             "in memory": on_loop(embedded, workload),
             "in memory, every delta read": on_loop(embedded, workload, read_deltas=True),

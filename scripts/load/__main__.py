@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from load.plot import plot_load
 from load.run import run_load
 
 
-def _option(name: str, kind: Any, text: str) -> Any:
+def _option(name: str, kind: Any, text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     default = getattr(Plan, name.replace("-", "_"))
     return click.option(f"--{name}", type=kind, default=default, show_default=True, help=text)
 
@@ -43,7 +44,7 @@ def main(out: str, **options: Any) -> None:
     }
     quarters = ", ".join(f"{size:.0f}" for size in result["memory_mib_by_quarter"])
     rows = {
-        "blocks": f"{result['blocks']:,} ({result['blocks_undone']:,} undone), {result['blocks_per_second']:,.0f}/s",
+        "blocks": "{blocks:,} ({blocks_undone:,} undone), {blocks_per_second:,.0f}/s".format_map(result),
         "writes": f"{result['writes_per_second']:,.0f}/s, ending with {result['keys']:,} keys",
         "commit ms": latencies["commit"],
         "read ms": f"{latencies['read']} ({result['reads_per_second']:,.0f}/s)",

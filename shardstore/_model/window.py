@@ -27,9 +27,8 @@ class Window:
             )
         object.__setattr__(self, "segment", segment)
         for name in ("seconds", "keep"):
-            object.__setattr__(
-                self, name, whole_number(f"window {segment!r}: {name}", getattr(self, name), 1)
-            )
+            number = whole_number(f"window {segment!r}: {name}", getattr(self, name), 1)
+            object.__setattr__(self, name, number)
 
     def id(self, clock: Clock) -> int:
         """The period that the block falls in: `timestamp // seconds`."""
