@@ -15,6 +15,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 _SETUP = """
+import sys
 from glob import glob
 from mypyc.build import mypycify
 from setuptools import setup
@@ -22,6 +23,8 @@ from setuptools import setup
 sources = sorted(path for path in glob("shardstore/_core/*.py") if not path.endswith("__init__.py"))
 options = ["--ignore-missing-imports", "--follow-imports=silent"]
 extensions = mypycify(options + sources, opt_level="3", debug_level="0", group_name="shardstore._core.native")
+if sys.platform == "linux":  # or calls within the library go through its symbol table, and none is inlined
+    extensions[0].extra_compile_args.append("-fno-semantic-interposition")
 setup(name="shardstore", packages=[], ext_modules=extensions)
 """
 

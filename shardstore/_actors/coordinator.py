@@ -16,15 +16,16 @@ from typing import Any, Protocol
 from shardstore._actors.engine import Engine, Entries, Feed, KeyRange, Pin
 from shardstore._actors.event_ring import EventRing, RingFeed
 from shardstore._actors.jobs import BlockChanges, Event, Job
-from shardstore._actors.ledger import Growth, Ledger
 from shardstore._actors.mailbox import Mailbox, Message
-from shardstore._actors.rounds import Round, first_failure
 from shardstore._actors.shard_reads import ShardReads
 from shardstore._core import shard as messages
 from shardstore._core.batch import Batch, empty_batch
 from shardstore._core.chain import Chain, Link
 from shardstore._core.codec import pack
 from shardstore._core.digest import digest_bytes
+from shardstore._core.ledger import Ledger, only_growth
+from shardstore._core.merge import Applied
+from shardstore._core.rounds import Forgets, Round, first_failure
 from shardstore._core.windows import Drop
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
@@ -34,6 +35,8 @@ from shardstore.errors import HistoryError, LimitError, UnavailableError
 
 _UNSENT_FORGETS_MAX = 64
 _SEGMENTS_NAMED = 3
+
+Conclude = Callable[[Job, Round], None]
 
 
 class Recorder(Protocol):
@@ -54,9 +57,8 @@ class Coordinator(Engine):
         self.observe_commit: Callable[[float], None] | None = None
         self._ring = EventRing(0, self.position)
         self._rounds: deque[Round] = deque()
-        self._growth: dict[Job, list[Growth]] = {}
         self._undoable: dict[int, BlockChanges] = {}
-        self._forgets: list[list[int]] = [[] for _ in range(shards)]
+        self._forgets = Forgets(shards)
         self.attach([])
 
     def attach(self, mailboxes: list[Mailbox]) -> None:
@@ -105,14 +107,14 @@ class Coordinator(Engine):
             self.recorder.hurry()
 
     def _send_seal(self, job: Job, store: int, batch: Batch) -> None:
-        self._apply(job, {store: batch}, is_commit=False)
+        self._apply(job, {store: batch}, self._conclude_seal)
 
     def _send_commit(self, job: Job, batches: dict[int, Batch]) -> None:
         job.submitted_at = time.perf_counter()
         for store in job.drops:
             if store not in job.batches:
                 batches[store] = job.batches[store] = empty_batch(self.shards)
-        self._apply(job, batches, is_commit=True)
+        self._apply(job, batches, self._conclude_commit)
 
     def _send_abort(self, job: Job) -> None:
         if job.batches:
@@ -121,80 +123,72 @@ class Coordinator(Engine):
     def _send_undo(self, job: Job, to: int) -> None:
         self._broadcast(job, (messages.UNDO, job.seq, [link.seq for link in job.undone]), self._conclude_undo)
 
-    def _apply(self, job: Job, batches: dict[int, Batch], is_commit: bool) -> None:
-        round_ = Round(job, self._conclude_apply, self._advance)
-        round_.is_commit = is_commit
-        packed = not self.gate.shards
-        for store in sorted(batches):
-            round_.plan(store, self.schemas[store], batches[store], job.drops.get(store, []), packed)
-        self._start(round_)
-        for shard, work in round_.work.items():
-            forgets, self._forgets[shard] = self._forgets[shard], []
-            round_.send(self._mailboxes[shard], (messages.APPLY, job.seq, work, forgets, self.gate.published))
+    def _apply(self, job: Job, batches: dict[int, Batch], conclude: Conclude) -> None:
+        round_ = self._start(job, conclude)
+        round_.plan(self.schemas, batches, job.drops, not self.gate.shards)
+        mailboxes, take_reply = self._mailboxes, round_.take_reply
+        for shard, message in round_.messages(job.seq, self._forgets, self.gate.published):
+            mailboxes[shard].send(message, take_reply)
         if not round_.waiting:
             self._advance()
 
-    def _broadcast(
-        self, job: Job | None, message: Message, conclude: Callable[[Round], None] | None = None
-    ) -> Round:
-        round_ = Round(job, conclude, self._advance)
-        self._start(round_)
+    def _broadcast(self, job: Job | None, message: Message, conclude: Conclude | None = None) -> None:
+        round_ = self._start(job, conclude)
+        round_.waiting = self.shards
         for mailbox in self._mailboxes:
-            round_.send(mailbox, message)
-        return round_
+            mailbox.send(message, round_.take_reply)
 
-    def _start(self, round_: Round) -> None:
+    def _start(self, job: Job | None, conclude: Conclude | None) -> Round:
+        round_ = Round(job, conclude, self._advance)
         self._rounds.append(round_)
         self.gate.tip_settled = False
+        return round_
 
     def _advance(self) -> None:
         rounds = self._rounds
         while rounds and not rounds[0].waiting:
             round_ = rounds.popleft()
-            if round_.conclude is not None and round_.job is not None and round_.job.error is None:
-                round_.conclude(round_)
+            job = round_.job
+            if job is not None and job.error is None:
+                round_.conclude(job, round_)
         if not rounds:
             self.gate.tip_settled = True
             self.progress.fire()
 
-    def _conclude_apply(self, round_: Round) -> None:
-        job = round_.job
-        assert job is not None
-        by_store, growth = round_.results()
-        for store, applied in by_store.items():
-            if applied.has_failure():
-                self._reject(job, first_failure(applied, self._place(job, store)))
-                return
-            limit = self.catalog.stores[store].max_bytes
-            size = self.ledger.tip_bytes[store] + applied.byte_growth()
-            if limit is not None and size > limit and not self.replaying:
-                self._explain_size(job, store, size)
-                return
-        for store, applied in by_store.items():
-            self._note_applied(job, store, applied)
-        self._growth.setdefault(job, []).extend(growth)
-        if round_.is_commit:
-            self._accept(job)
-        else:
+    def _conclude_seal(self, job: Job, round_: Round) -> None:
+        if self._passes(job, round_.results()):
             job.changed.fire()
 
-    def _conclude_undo(self, round_: Round) -> None:
-        assert round_.job is not None
-        self._growth[round_.job] = [
-            (store, shard, keys, size, 0)
-            for shard, reply in round_.replies.items()
-            for store, (keys, size) in enumerate(reply)
-        ]
-        self._accept(round_.job)
+    def _conclude_commit(self, job: Job, round_: Round) -> None:
+        if self._passes(job, round_.results()):
+            self._accept(job)
+
+    def _passes(self, job: Job, by_store: dict[int, Applied]) -> bool:
+        store = self.ledger.first_refused(by_store, self.replaying)
+        if store < 0:
+            for store, applied in by_store.items():
+                self._note_applied(job, store, applied)
+            return True
+        if by_store[store].has_failure():
+            self._reject(job, first_failure(by_store[store], self._place(job, store)))
+        else:
+            self._explain_size(job, store, self.ledger.size_after(store, by_store[store]))
+        return False
+
+    def _conclude_undo(self, job: Job, round_: Round) -> None:
+        for store in range(len(self.schemas)):
+            growth = {shard: reply[store] for shard, reply in round_.replies.items()}
+            job.applied[store] = only_growth(growth, self.shards)
+        self._accept(job)
 
     def _explain_size(self, job: Job, store: int, size: int) -> None:
         """Ask for the largest segments as this block left them. Later rounds wait behind the question."""
         self._broadcast(None, (messages.ROLL_BACK, job.seq + 1))
         question = (messages.LARGEST, store, _SEGMENTS_NAMED)
-        self._broadcast(job, question, partial(self._reject_size, job, store, size))
+        self._broadcast(job, question, partial(self._reject_size, store, size))
         self._rounds.rotate(1)
 
-    def _reject_size(self, job: Job, store: int, size: int, round_: Round) -> None:
+    def _reject_size(self, store: int, size: int, job: Job, round_: Round) -> None:
         largest = sorted(tuple(pair) for reply in round_.replies.values() for pair in reply)
         named = ", ".join(f"{shown(name)} ({-held:,} bytes)" for held, name in largest[:_SEGMENTS_NAMED])
         error = LimitError(
@@ -212,23 +206,23 @@ class Coordinator(Engine):
         self._roll_back(job)
 
     def _roll_back(self, job: Job) -> None:
-        self._growth.pop(job, None)
         if self.stopped is None:
             self._broadcast(None, (messages.ROLL_BACK, job.seq))
 
     def _accept(self, job: Job) -> None:
-        self.ledger.accept(self._growth[job])
+        self.ledger.accept(job.applied)
         if self.recorder is None:
             self.publish(job.seq)
         else:
             self.recorder.record(job)
+            job.batches = {}  # so that their keys are freed now, not after the sync
 
     def publish(self, last_seq: int) -> None:
         while self.pending and self.pending[0].seq <= last_seq:
             job = self.pending[0]
             blocks = self._publish_undo(job) if job.link is None else self._publish_block(job, job.link)
             self._forget(job.advance(self.published, self.undo_blocks))
-            self.ledger.publish(self._growth.pop(job))
+            self.ledger.publish(job.applied)
             self.gate.published, self.position = job.seq, job.position
             event = Event(job.position, job.link is None, self.head(), blocks)
             self._ring.append(event, self.undo_blocks)
@@ -249,14 +243,10 @@ class Coordinator(Engine):
         return [self._undoable[link.seq] for link in reversed(job.undone)]
 
     def _forget(self, seqs: list[int]) -> None:
-        """Shards hear of it with their next block, unless too much waits."""
         for seq in seqs:
             self._undoable.pop(seq, None)
-        for shard, unsent in enumerate(self._forgets):
-            unsent += seqs
-            if len(unsent) > _UNSENT_FORGETS_MAX:
-                self._mailboxes[shard].send((messages.FORGET, unsent, self.gate.published))
-                self._forgets[shard] = []
+        for shard in self._forgets.add(seqs, _UNSENT_FORGETS_MAX):
+            self._mailboxes[shard].send((messages.FORGET, self._forgets.take(shard), self.gate.published))
 
     # Reading.
 

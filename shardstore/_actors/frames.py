@@ -19,17 +19,30 @@ class FrameProtocol(asyncio.Protocol):
         self.transport: asyncio.Transport | None = None
         self._buffer = bytearray()
         self._holding = False
+        self._hung_up = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
     def is_open(self) -> bool:
-        return self.transport is not None and not self.transport.is_closing()
+        return self.transport is not None and not self.transport.is_closing() and not self._hung_up
 
     def send_frame(self, payload: bytes) -> None:
         """Does nothing once the connection is closing; `connection_lost` tells of that."""
-        if self.transport is not None and not self.transport.is_closing():
+        if self.transport is not None and self.is_open():
             self.transport.write(_LENGTH.pack(len(payload)) + payload)
+
+    def hang_up(self) -> None:
+        """Send nothing more, and discard what comes until the peer closes.
+
+        Closing a socket that has unread bytes resets it, and the peer may then lose our last frames.
+        """
+        if self.transport is not None and self.is_open():
+            self.hold_frames(False)
+            self._hung_up = True
+            self._buffer.clear()
+            if self.transport.can_write_eof():
+                self.transport.write_eof()
 
     def hold_frames(self, hold: bool) -> None:
         """While held, frames stay in the socket, so the peer's own buffer fills instead of ours."""
@@ -42,6 +55,8 @@ class FrameProtocol(asyncio.Protocol):
                 asyncio.get_running_loop().call_soon(self.data_received, b"")
 
     def data_received(self, data: bytes) -> None:
+        if self._hung_up:
+            return
         buffer = self._buffer
         buffer += data
         while len(buffer) >= _LENGTH.size and not self._holding and self.is_open():

@@ -14,7 +14,7 @@ from shardstore._core.shard import Shard
 from shardstore.errors import UnavailableError
 
 Message = tuple[Any, ...]
-OnReply = Callable[[Any], None]
+OnReply = Callable[[int, Any], None]  # with the shard's number
 OnLost = Callable[[UnavailableError], None]
 
 
@@ -36,17 +36,13 @@ class Mailbox(ABC):
     def depth(self) -> int:
         return len(self._repliers)
 
-    def send(self, message: Message, on_reply: OnReply | None = None) -> None:
-        self._repliers.append(on_reply)
-        self._post(message)
-
     @abstractmethod
-    def _post(self, message: Message) -> None: ...
+    def send(self, message: Message, on_reply: OnReply | None = None) -> None: ...
 
     def _deliver(self, reply: object) -> None:
         on_reply = self._repliers.popleft()
         if on_reply is not None:
-            on_reply(reply)
+            on_reply(self.number, reply)
 
     def _lose(self, reason: str, cause: BaseException | None = None) -> None:
         error = UnavailableError(
@@ -65,7 +61,8 @@ class QueueMailbox(Mailbox):
         self._loop = asyncio.get_running_loop()
         self._arrival: asyncio.Future[None] = self._loop.create_future()
 
-    def _post(self, message: Message) -> None:
+    def send(self, message: Message, on_reply: OnReply | None = None) -> None:
+        self._repliers.append(on_reply)
         self._messages.append(message)
         if not self._arrival.done():
             self._arrival.set_result(None)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from shardstore._actors.child import ChildConnection, child_process
-from shardstore._actors.mailbox import Mailbox, Message, OnLost
+from shardstore._actors.mailbox import Mailbox, Message, OnLost, OnReply
 from shardstore._actors.shard_host import ShardHost
 from shardstore._core.codec import pack, unpack
 from shardstore._core.schema import Schema
@@ -15,7 +15,8 @@ class ProcessMailbox(Mailbox):
         super().__init__(number, on_lost)
         self.connection = ChildConnection(self._on_frame, self._on_end)
 
-    def _post(self, message: Message) -> None:
+    def send(self, message: Message, on_reply: OnReply | None = None) -> None:
+        self._repliers.append(on_reply)
         self.connection.send_frame(pack(message))
 
     def _on_frame(self, frame: bytes) -> None:

@@ -8,8 +8,9 @@ from shardstore._actors.coordinator import Coordinator
 from shardstore._actors.disk import DiskThread
 from shardstore._actors.mailbox import task_shards
 from shardstore._core import shard as messages
-from shardstore._core.batch import rerouted
 from shardstore._core.chain import Chain
+from shardstore._core.ledger import only_growth
+from shardstore._core.split import rerouted
 from shardstore._core.spread import entries_by_shard
 from shardstore._model.store import Catalog
 from shardstore._storage.layout import damaged
@@ -53,7 +54,7 @@ async def _load(coordinator: Coordinator, store: int, keys: list[str], values: l
     spread = entries_by_shard(keys, values, coordinator.schemas[store].seed, coordinator.shards)
     requests = {shard: (messages.LOAD, store, *entries) for shard, entries in enumerate(spread) if entries[0]}
     replies = await coordinator.reads.ask(requests)
-    growth = [(store, shard, count, size, 0) for shard, (count, size) in zip(requests, replies, strict=True)]
+    growth = {store: only_growth(dict(zip(requests, replies, strict=True)), coordinator.shards)}
     coordinator.ledger.accept(growth)
     coordinator.ledger.publish(growth)
 

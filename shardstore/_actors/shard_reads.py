@@ -170,7 +170,7 @@ class ShardReads:
         self._mailboxes[shard].send(message, partial(self._answer, future))
         return future
 
-    def _answer(self, future: "asyncio.Future[Any]", reply: object) -> None:
+    def _answer(self, future: "asyncio.Future[Any]", shard: int, reply: object) -> None:
         self._unanswered.discard(future)
         if not future.done():
             future.set_result(reply)

@@ -164,7 +164,7 @@ class Block:
         try:
             for index, own in writing.items():
                 own.buffer.closed_because = _ENDED
-                if not abandon and index not in job.batches and own.buffer.keys:
+                if not abandon and index not in job.batches and own.buffer.calls.keys:
                     batches[index] = own.buffer.to_batch(engine.shards)
             if abandon:
                 engine.abort(job)

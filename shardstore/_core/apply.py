@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shardstore._core.batch import Part
 from shardstore._core.changes import Changes, Outcome
-from shardstore._core.policies import updated
+from shardstore._core.policies import sum_of_same_size, updated
 from shardstore._core.schema import ADD, DELETE_PREFIX, SET_IF_NOT_EXISTS
 from shardstore._core.sorted_map import SortedMap, Sweep
-from shardstore._core.values import SMALL
 from shardstore._model.checks import shown
 from shardstore.errors import LimitError
 
@@ -17,13 +16,14 @@ if TYPE_CHECKING:
     from mypy_extensions import i64
 
 
-def apply_part(target: SortedMap, part: Part, drops: list[tuple[int, str, int]]) -> Outcome:
+def apply_part(target: SortedMap, part: Part, drops: list[Any] | None) -> Outcome:
     """Stops at the first write that fails. What it did until then is in the changes, to be rolled back."""
     keys_before, size_before = len(target.values), target.size
     count = len(part.keys)
     changes = Changes(part.keys, [None] * count, [None] * count, {})
-    for place, segment, closed in drops:
-        _keep_sweep(changes, place, target.drop_window(segment, closed))
+    if drops is not None:
+        for place, segment, closed in drops:
+            _keep_sweep(changes, place, target.drop_window(segment, closed))
     failed_at, failure = _apply_writes(target, part, changes)
     outcome = Outcome(count, len(target.values) - keys_before, target.size - size_before, failed_at, failure)
     outcome.changes = changes
@@ -39,27 +39,22 @@ def _apply_writes(target: SortedMap, part: Part, changes: Changes) -> tuple[int,
     at: i64 = 0
     try:
         for at in range(count):
-            verb = verbs[at]
+            verb: i64 = verbs[at]
             key = keys[at]
             if verb == DELETE_PREFIX:
                 _keep_sweep(changes, at, target.remove_prefix(key))
                 continue
             old = values.get(key)
             operand = operands[at]
-            if verb == ADD and isinstance(old, int) and isinstance(operand, int):
-                # Most writes: a counter that stays a machine word, so no size changes and nothing overflows.
-                total = old + operand
-                if -SMALL <= total <= SMALL and -SMALL <= old <= SMALL:
-                    boxed: object = total
-                    values[key] = boxed
-                    olds[at] = old
-                    news[at] = boxed
-                    continue
+            new = sum_of_same_size(kind, old, operand) if verb == ADD and old is not None else None
+            if new is not None:
+                values[key] = new
             elif verb == SET_IF_NOT_EXISTS and old is not None:
                 continue
-            new = updated(kind, verb, old, operand)
-            if new is not old:
-                target.replace(key, old, new)
+            else:
+                new = updated(kind, verb, old, operand)
+                if new is not old:
+                    target.replace(key, old, new)
             olds[at] = old
             news[at] = new
     except LimitError as error:
@@ -77,12 +72,13 @@ def revert(target: SortedMap, steps: list[Changes]) -> Changes:
     first_olds: dict[str, object] = {}
     for changes in steps:
         changes.note_first_olds(first_olds, [])
-    reverted = Changes([], [], [], {})
+    keys: list[str] = []
+    reverted = Changes(keys, [], [], {})
     for key, restored in first_olds.items():
         current = target.values.get(key)
         if restored is not current:
             target.replace(key, current, restored)
-            reverted.keys.append(key)
+            keys.append(key)
             reverted.olds.append(current)
             reverted.news.append(restored)
     return reverted

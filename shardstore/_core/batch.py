@@ -2,46 +2,43 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shardstore._core.codec import pack, unpack_operands
-from shardstore._core.routing import EVERY_SHARD, shard_of, shard_of_prefix
-from shardstore._core.schema import DELETE_PREFIX
-
-if TYPE_CHECKING:
-    from mypy_extensions import i64
+from shardstore._core.routing import EVERY_SHARD
 
 
 class Part:
-    """The writes for one shard. It is packed and unpacked only when needed, and at most once."""
+    """The writes for one shard. It is packed only when needed, and then gives up its columns."""
 
-    def __init__(self, packed: bytes | None = None) -> None:
-        self.verbs: list[int] = []
-        self.keys: list[str] = []
-        self.operands: list[object] = []
+    def __init__(
+        self, verbs: bytes, keys: list[str], operands: list[object], packed: bytes | None = None
+    ) -> None:
+        self.verbs = verbs
+        self.keys = keys
+        self.operands = operands
         self._packed = packed
-        self._has_columns = packed is None
-
-    def add(self, verb: int, key: str, operand: object) -> None:
-        self.verbs.append(verb)
-        self.keys.append(key)
-        self.operands.append(operand)
 
     def packed(self) -> bytes:
         if self._packed is None:
-            self._packed = pack([bytes(self.verbs), self.keys, self.operands])
+            self._packed = pack([self.verbs, self.keys, self.operands])
+            self.verbs, self.keys, self.operands = b"", [], []
         return self._packed
 
     def unpacked(self) -> Part:
         """A part with columns. This one stays as small as it was, since history may hold it."""
-        if self._has_columns:
+        if self._packed is None:
             return self
         verbs, keys, operands = unpack_operands(self.packed())
-        part = Part()
-        part.verbs = list(verbs)
-        part.keys = keys
-        part.operands = operands
-        return part
+        return Part(verbs, keys, operands)
+
+
+def packed_part(packed: bytes) -> Part:
+    return Part(b"", [], [], packed)
+
+
+def empty_part() -> Part:
+    return Part(b"", [], [])
 
 
 class Order:
@@ -84,55 +81,8 @@ class Batch:
 def batch_from_wire(wire: Any) -> Batch:
     ordinals, counts, route, spanning, parts = wire
     order = Order(ordinals, counts, route, spanning)
-    return Batch(order, [None if packed is None else Part(packed) for packed in parts])
+    return Batch(order, [None if packed is None else packed_part(packed) for packed in parts])
 
 
 def empty_batch(shards: int) -> Batch:
     return Batch(Order([], [], b"", []), [None] * shards)
-
-
-class Router:
-    """Builds a batch from writes that come in rule order."""
-
-    def __init__(self, seed: i64, shards: i64) -> None:
-        self._seed = seed
-        self._shards = shards
-        self._parts = [Part() for _ in range(shards)]
-        self._route: list[int] = []
-        self._spanning: list[str] = []
-
-    def add(self, verb: int, key: str, operand: object) -> None:
-        if verb == DELETE_PREFIX:
-            shard = shard_of_prefix(key, self._seed, self._shards)
-        else:
-            shard = shard_of(key, self._seed, self._shards)
-        self._route.append(shard)
-        if shard == EVERY_SHARD:
-            self._spanning.append(key)
-            for part in self._parts:
-                part.add(verb, key, operand)
-        else:
-            self._parts[shard].add(verb, key, operand)
-
-    def finish(self, ordinals: list[int], counts: list[int]) -> Batch:
-        order = Order(ordinals, counts, bytes(self._route), self._spanning)
-        return Batch(order, [part if part.keys else None for part in self._parts])
-
-
-def rerouted(batch: Batch, seed: i64, shards: i64) -> Batch:
-    """The same writes for this many shards, whatever hash and count split them before."""
-    router = Router(seed, shards)
-    parts = [Part() if part is None else part.unpacked() for part in batch.parts]
-    taken = [0] * len(parts)
-    route = batch.order.route
-    for place in range(len(route)):
-        shard: int = route[place]
-        if shard == EVERY_SHARD:
-            shard = 0
-            for other in range(1, len(parts)):
-                taken[other] += 1
-        part = parts[shard]
-        at = taken[shard]
-        taken[shard] = at + 1
-        router.add(part.verbs[at], part.keys[at], part.operands[at])
-    return router.finish(batch.order.ordinals, batch.order.counts)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final
 
 from shardstore._core.appended import Appended
-from shardstore._core.batch import Part
+from shardstore._core.batch import Part, packed_part
 from shardstore._core.codec import pack, unpack
 from shardstore._core.sorted_map import Sweep
 
+_NOT_ASCII: Final = "\xff"
+_KEYS_WORTH_JOINING: Final = 8
+
 
 class Changes:
-    """Write n took `keys[n]` from `olds[n]` to `news[n]`; both are `None` if it gave no delta of its own.
+    """Write n took `keys()[n]` from `olds[n]` to `news[n]`; both are `None` if it gave no delta of its own.
 
     `sweeps[n]` is what a `delete_prefix` at write n removed. Window drops have negative n.
     """
@@ -19,17 +22,31 @@ class Changes:
     def __init__(
         self, keys: list[str], olds: list[object], news: list[object], sweeps: dict[int, Sweep]
     ) -> None:
-        self.keys = keys
+        self._keys = keys
+        self._joined_keys = ""
         self.olds = olds
         self.news = news
         self.sweeps = sweeps
+
+    def keys(self) -> list[str]:
+        return self._joined_keys.split(_NOT_ASCII) if self._joined_keys else self._keys
+
+    def shrink(self) -> None:
+        """Join the keys into one text, which halves the history and frees them while they are cached."""
+        if len(self._keys) < _KEYS_WORTH_JOINING:
+            return
+        for key in self._keys:
+            if not key.isascii():
+                return
+        self._joined_keys = _NOT_ASCII.join(self._keys)
+        self._keys = []
 
     def note_first_olds(self, first_olds: dict[str, object], removed: list[str]) -> None:
         """Record what each key held before, unless it is recorded already; list the keys removed."""
         for place in sorted(self.sweeps):
             if place < 0:
                 _note_sweep(self.sweeps[place], first_olds, removed)
-        keys = self.keys
+        keys = self.keys()
         for at in range(len(self.olds)):
             old = self.olds[at]
             if self.news[at] is not None:
@@ -86,11 +103,7 @@ class Outcome:
 
     def keys_part(self) -> Part | None:
         """A part that has the keys of these changes."""
-        if self.changes is None:
-            return self._part
-        part = Part()
-        part.keys = self.changes.keys
-        return part
+        return self._part if self.changes is None else Part(b"", self.changes.keys(), [])
 
     def to_wire(self) -> list[object]:
         """Without the keys, which the receiver has in its part."""
@@ -102,7 +115,7 @@ def outcome_from_wire(wire: Any, part: Part | None) -> Outcome:
     writes, key_growth, byte_growth, failed_at, failure, packed = wire
     outcome = Outcome(writes, key_growth, byte_growth, failed_at, failure)
     outcome._packed = packed
-    outcome._part = None if part is None else Part(part.packed())
+    outcome._part = None if part is None else packed_part(part.packed())
     return outcome
 
 

@@ -3,6 +3,8 @@
 from bisect import bisect_left, bisect_right, insort
 from typing import Final
 
+from shardstore._core.build import COMPILED
+
 _LEAF_KEYS_MAX: Final = 512
 _INSERTS_CHEAPER_THAN_SORT: Final = 24
 
@@ -14,6 +16,20 @@ def prefix_end(prefix: str) -> str | None:
         return None
     code = ord(stem[-1]) + 1
     return stem[:-1] + chr(0xE000 if code == 0xD800 else code)  # surrogates cannot be packed
+
+
+def _count_up_to(keys: list[str], key: str) -> int:
+    """Compiled, this loop compares texts directly, which `bisect` cannot."""
+    if not COMPILED:
+        return bisect_right(keys, key)
+    low, high = 0, len(keys)
+    while low < high:
+        middle = (low + high) >> 1
+        if key < keys[middle]:
+            high = middle
+        else:
+            low = middle + 1
+    return low
 
 
 class _Leaf:
@@ -44,7 +60,7 @@ class KeyIndex:
 
     def add(self, key: str) -> None:
         """`key` must be absent."""
-        at: int = bisect_right(self.bounds, key)
+        at = _count_up_to(self.bounds, key)
         leaf = self.leaves[at]
         leaf.keys.append(key)
         if len(leaf.keys) > _LEAF_KEYS_MAX:
@@ -68,7 +84,7 @@ class KeyIndex:
 
     def remove(self, key: str) -> None:
         """`key` must be present."""
-        at: int = bisect_right(self.bounds, key)
+        at = _count_up_to(self.bounds, key)
         leaf = self.leaves[at]
         keys = leaf.in_order()
         keys.pop(bisect_left(keys, key))
@@ -78,7 +94,7 @@ class KeyIndex:
     def remove_prefix(self, prefix: str) -> list[str]:
         """Remove the keys that start with `prefix`, and return them in order."""
         removed: list[str] = []
-        first: int = bisect_right(self.bounds, prefix)
+        first = _count_up_to(self.bounds, prefix)
         at = first
         while True:
             leaf = self.leaves[at]
@@ -100,7 +116,7 @@ class KeyIndex:
     def ascending(self, start: str, stop: str | None, count: int) -> list[str]:
         """The first `count` keys with `start <= key < stop`."""
         found: list[str] = []
-        at: int = bisect_right(self.bounds, start)
+        at = _count_up_to(self.bounds, start)
         while len(found) < count:
             keys = self.leaves[at].in_order()
             is_last = at == len(self.bounds) or (stop is not None and self.bounds[at] >= stop)

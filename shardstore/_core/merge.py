@@ -59,7 +59,11 @@ class Applied:
         return any(outcome is not None and outcome.failure != "" for outcome in self.outcomes)
 
     def byte_growth(self) -> int:
-        return sum(outcome.byte_growth for outcome in self.outcomes if outcome is not None)
+        growth = 0
+        for outcome in self.outcomes:
+            if outcome is not None:
+                growth += outcome.byte_growth
+        return growth
 
     def rows(self, only_shards: set[int] | None) -> Rows:
         changes: list[Changes | None] = []
@@ -70,6 +74,7 @@ class Applied:
         rows = no_rows()
         _add_drops(rows, changes)
         taken = [0] * len(changes)
+        keys = [[] if own is None else own.keys() for own in changes]
         order = self.order
         route = order.route
         place = 0
@@ -88,7 +93,7 @@ class Applied:
                 taken[shard] = at + 1
                 old, new = own.olds[at], own.news[at]
                 if new is not None or old is not None:
-                    rows.add(ordinal, own.keys[at], old, new)
+                    rows.add(ordinal, keys[shard][at], old, new)
                 elif at in own.sweeps:
                     _add_removals(rows, ordinal, own.sweeps[at].keys, own.sweeps[at].olds)
         return rows

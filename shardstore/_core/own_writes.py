@@ -22,14 +22,16 @@ class OwnWrites:
 
     def __init__(self, buffer: WriteBuffer) -> None:
         self._buffer = buffer
+        self._calls = buffer.calls
         self._indexed = 0
+        self._indexed_keys = 0
         self._calls_by_key: dict[str, list[int]] = {}
         self._calls_by_prefix: dict[str, list[int]] = {}
         self._prefix_lengths: set[int] = set()
         self._folded: dict[str, _Folded] = {}
 
     def value(self, key: str, before: object) -> object:
-        buffer = self._buffer
+        buffer, made = self._buffer, self._calls
         self._catch_up()
         folded = self._folded.get(key)
         calls = self._calls_touching(key, 0 if folded is None else folded.calls)
@@ -37,29 +39,30 @@ class OwnWrites:
             return before if folded is None else folded.value
         value = before
         if folded is not None:
-            if buffer.ordinals[calls[0]] >= folded.ordinal:
+            if made.ordinals[calls[0]] >= folded.ordinal:
                 value = folded.value
             else:
                 calls = self._calls_touching(key, 0)
         try:
             for call in calls:
-                value = updated(buffer.schema.kind, buffer.verbs[call], value, buffer.operands[call])
+                value = updated(buffer.schema.kind, made.verbs[call], value, made.operands[call])
         except LimitError as error:
             raise buffer.located(error, key) from None
-        self._folded[key] = _Folded(value, self._indexed, buffer.ordinals[calls[-1]])
+        self._folded[key] = _Folded(value, self._indexed, made.ordinals[calls[-1]])
         return value
 
     def _catch_up(self) -> None:
-        buffer = self._buffer
-        for call in range(self._indexed, len(buffer.verbs)):
-            is_prefix = buffer.verbs[call] == DELETE_PREFIX
+        calls = self._calls
+        for call in range(self._indexed, len(calls.verbs)):
+            is_prefix = calls.verbs[call] == DELETE_PREFIX
             index = self._calls_by_prefix if is_prefix else self._calls_by_key
-            for at in range(buffer.starts[call], buffer.starts[call + 1]):
-                key = buffer.keys[at]
+            for _ in range(calls.counts[call]):
+                key = calls.keys[self._indexed_keys]
+                self._indexed_keys += 1
                 index.setdefault(key, []).append(call)
                 if is_prefix:
                     self._prefix_lengths.add(len(key))
-        self._indexed = len(buffer.verbs)
+        self._indexed = len(calls.verbs)
 
     def _calls_touching(self, key: str, first: int) -> list[int]:
         """In rule order."""
@@ -69,7 +72,7 @@ class OwnWrites:
                 calls.extend(_from(self._calls_by_prefix.get(key[:length]), first))
         if len(calls) > 1:
             calls.sort()
-            calls.sort(key=self._buffer.ordinals.__getitem__)
+            calls.sort(key=self._calls.ordinals.__getitem__)
         return calls
 
 

@@ -1,15 +1,18 @@
 """What one write makes of one value."""
 
 import math
+from decimal import Decimal
 from typing import Any, Final
 
 from shardstore._core.appended import Appended
 from shardstore._core.codec import EXACT
-from shardstore._core.schema import ADD, APPEND, DELETE, MAX, MIN, SET, VALUE_BYTES_MAX
-from shardstore._core.values import decimal_within, integer_within, too_large, value_size
+from shardstore._core.schema import ADD, APPEND, BIGDECIMAL, BIGINT, DELETE, MAX, MIN, SET, VALUE_BYTES_MAX
+from shardstore._core.values import SMALL, decimal_within, integer_within, too_large, value_size
 from shardstore.errors import LimitError
 
 _add_decimals: Final = EXACT.add
+_same_places: Final[Any] = EXACT.same_quantum
+_magnitude: Final[Any] = Decimal.adjusted
 
 
 def updated(kind: int, verb: int, old: Any, operand: Any) -> object:
@@ -29,6 +32,21 @@ def updated(kind: int, verb: int, old: Any, operand: Any) -> object:
     if verb == MAX:
         return operand if operand > old else old
     return old
+
+
+def sum_of_same_size(kind: int, old: Any, operand: Any) -> object:
+    """Most sums take as many bytes as the old value, and so break no limit. `None` for the others."""
+    if kind <= BIGINT:
+        before: int = old
+        step: int = operand
+        total = before + step
+        if -SMALL <= total <= SMALL and -SMALL <= before <= SMALL:
+            return total
+    elif kind == BIGDECIMAL:
+        exact: object = _add_decimals(old, operand)
+        if _magnitude(exact) == _magnitude(old) and _same_places(exact, old):
+            return exact
+    return None
 
 
 def _sum(kind: int, old: Any, operand: Any) -> object:

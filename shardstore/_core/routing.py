@@ -20,7 +20,8 @@ _remembered: Final[dict[tuple[int, str], int]] = {}
 def shard_of(key: str, seed: i64, shards: i64) -> i64:
     if shards == 1:
         return 0
-    return ((_hash(key, seed) if COMPILED else _remembered_hash(key, seed)) * shards) >> 32
+    hashed: i64 = _hash(key, seed) if COMPILED else _remembered_hash(key, seed)
+    return (hashed * shards) >> 32
 
 
 def shard_of_prefix(prefix: str, seed: i64, shards: i64) -> i64:
@@ -42,7 +43,7 @@ def _hash(key: str, seed: i64) -> i64:
     return ((state ^ (state >> 16)) * 0x45D9F3B) & 0xFFFFFFFF
 
 
-def _remembered_hash(key: str, seed: int) -> int:
+def _remembered_hash(key: str, seed: int) -> i64:
     """A loop over characters beats a cache when compiled, and loses badly when interpreted."""
     segment = (seed, key.partition(":")[0])
     known = _remembered.get(segment)

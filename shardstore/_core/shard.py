@@ -11,7 +11,7 @@ from heapq import nsmallest
 from typing import Any, Final
 
 from shardstore._core.apply import apply_part, revert
-from shardstore._core.batch import Part
+from shardstore._core.batch import Part, packed_part
 from shardstore._core.changes import Changes, Outcome
 from shardstore._core.codec import pack, unpack
 from shardstore._core.past import Page, Past
@@ -83,10 +83,12 @@ class Shard:
         reply: Any = self.handle(message)
         return pack([outcome.to_wire() for outcome in reply] if message[0] == APPLY else reply)
 
-    def apply(self, seq: int, work: Any) -> list[Outcome]:
-        """`work` holds a store, its part (perhaps packed), its drops, and a client's order to check by."""
+    def apply(self, seq: int, work: list[Any]) -> list[Outcome]:
+        """`work` holds a store, its part (perhaps packed), any drops, and a client's order to check by."""
         outcomes: list[Outcome] = []
-        for store, part, drops, untrusted_order in work:
+        for item in work:
+            store: int = item[0]
+            part, drops, untrusted_order = item[1], item[2], item[3]
             target = self.maps[store]
             if untrusted_order is not None:
                 try:
@@ -95,8 +97,8 @@ class Shard:
                     outcomes.append(_refusal(str(error)))
                     continue
             elif not isinstance(part, Part):
-                part = Part(part)
-            outcome = apply_part(target, part.unpacked(), [(at, name, last) for at, name, last in drops])
+                part = packed_part(part)
+            outcome = apply_part(target, part.unpacked(), drops)
             self._record(seq, store, outcome.unpacked())
             outcomes.append(outcome)
         return outcomes
@@ -122,7 +124,8 @@ class Shard:
 
     def forget(self, seqs: list[int], published: int) -> None:
         for seq in seqs:
-            self._journal.pop(seq, None)
+            if seq in self._journal:
+                del self._journal[seq]
         if published > self._published_seq >= 0:
             self._published_seq = -1
             self.unpin(PUBLISHED)
@@ -165,6 +168,9 @@ class Shard:
         return nsmallest(count, [(-size, segment) for segment, size in sizes.items()])
 
     def _record(self, seq: int, store: int, changes: Changes) -> None:
+        if seq != self.last_seq and self.last_seq in self._journal:  # its deltas had their turn to be read
+            for earlier in self._journal[self.last_seq].values():
+                earlier.shrink()
         self._journal.setdefault(seq, {})[store] = changes
         self.last_seq = seq
         for pasts in self._pins.values():

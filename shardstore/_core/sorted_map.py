@@ -67,9 +67,9 @@ class SortedMap:
         if not keys:
             return None
         olds: list[object] = []
+        take = self.values.pop
         for key in keys:
-            old = self.values[key]
-            del self.values[key]
+            old = take(key)
             olds.append(old)
             self.size -= utf8_size(key) + value_size(old)
         return Sweep(keys, olds)

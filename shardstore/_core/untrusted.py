@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardstore._core.batch import Batch, Order, Part
+from shardstore._core.batch import Batch, Order, Part, packed_part
 from shardstore._core.codec import unpack_operands
 from shardstore._core.routing import EVERY_SHARD, shard_of, shard_of_prefix
 from shardstore._core.schema import BIGDECIMAL, DELETE, DELETE_PREFIX, ORDINAL_MAX, RECORD, Schema
@@ -33,7 +33,7 @@ def checked_batch(wire: Any, shards: int) -> Batch:
         routed += count
         if not (isinstance(packed, bytes) if count or spanning else packed is None):
             raise _malformed(f"part {shard} does not fit the route")
-        parts.append(Part(packed) if isinstance(packed, bytes) else None)
+        parts.append(packed_part(packed) if isinstance(packed, bytes) else None)
     if routed != len(route):
         raise _malformed("the route names a shard that does not exist")
     batch = Batch(Order(wire[0], wire[1], route, spanning), parts)
@@ -67,20 +67,20 @@ def checked_part(schema: Schema, sent: object, order: Any, shard: int, shards: i
     operands: list[object] = columns[2]
     if not len(verbs) == len(keys) == len(operands) == route.count(shard) + len(spanning):
         raise _malformed("a part's columns do not fit the route")
-    part = Part()
-    spanned = 0
+    at = spanned = 0
     for place in range(len(route)):
         target: int = route[place]
         if target in (shard, EVERY_SHARD):
-            at = len(part.keys)
             verb: int = verbs[at]
             key = _routed_key(schema, verb, keys[at], target, shards)
             if target == EVERY_SHARD:
                 if key != spanning[spanned]:
                     raise _malformed("the parts disagree on a prefix")
                 spanned += 1
-            part.add(verb, key, _operand(schema, verb, operands[at]))
-    return part
+            if at == 0 or verb != verbs[at - 1] or operands[at] is not operands[at - 1]:
+                _check_operand(schema, verb, operands[at])
+            at += 1
+    return Part(verbs, columns[1], operands)
 
 
 def _unpacked(packed: Any) -> object:
@@ -104,7 +104,7 @@ def _routed_key(schema: Schema, verb: int, sent: object, target: int, shards: in
     return key
 
 
-def _operand(schema: Schema, verb: int, sent: object) -> object:
+def _check_operand(schema: Schema, verb: int, sent: object) -> None:
     if verb >= DELETE:
         operand = None
     else:
@@ -114,4 +114,3 @@ def _operand(schema: Schema, verb: int, sent: object) -> object:
         type(operand) is not type(sent) or operand != sent or schema.kind == BIGDECIMAL
     ):
         raise _malformed("a value is not in its stored form")
-    return operand

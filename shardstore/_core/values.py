@@ -49,7 +49,9 @@ def value_size(value: object) -> int:
         return 8
     if isinstance(value, Appended):
         return value.size
-    return max(8, (len(str(value)) * 5 + 11) // 12)  # a decimal digit holds 5/12 of a byte
+    text = str(value)
+    digits = len(text) - 1 if text.startswith("-") else len(text)
+    return max(8, (digits * 5 + 11) // 12)  # a decimal digit holds 5/12 of a byte
 
 
 def checked_ordinal(ordinal: object) -> int:

@@ -27,6 +27,8 @@ class Hub:
         self.coordinator: Coordinator | None = None
         self.peers: set[Peer] = set()
         self.strangers: dict[Peer, None] = {}  # that have not said hello, oldest first
+        self.departing: set[Peer] = set()  # that were told why they must go, and have not yet closed
+        self.departed = Wakeup()
         self.tasks: set[asyncio.Task[None]] = set()
         self.writer: str | None = None  # in words
         self.writer_is_leaving = False
@@ -59,3 +61,9 @@ class Hub:
             peer.end(error)
         if self.tasks:
             await asyncio.wait(self.tasks)
+
+    async def see_off(self) -> None:
+        """Before the process ends, which would reset the connections and lose their last answers."""
+        for peer in list(self.departing):
+            while peer in self.departing:
+                await self.departed.wait()

@@ -58,6 +58,7 @@ class Node:
                     self._hub.recoveries += 1
                     log.error("recovering from disk", reason=str(error), retry_seconds=backoff.next_seconds())
                     await backoff.wait(stopping)
+            await self._hub.see_off()
         log.info("stopped")
 
     async def _serve_database(self, db: Database, listen: "_Listening", stopping: asyncio.Event) -> None:

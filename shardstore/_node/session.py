@@ -63,14 +63,19 @@ class Session(FrameProtocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._timer.cancel()
+        self._hub.departing.discard(self)
+        self._hub.departed.fire()
         self._leave()
 
     def end(self, error: ShardstoreError) -> None:
         if self.transport is not None and self.is_open():
             self.send_frame(pack([0, "error", protocol.error_to_wire(error)]))
-            self.transport.close()
+            self.hang_up()
+            self._hub.departing.add(self)
             self._timer.cancel()
             self._timer = self._loop.call_later(_FAREWELL_SECONDS, self.transport.abort)
+            if len(self._hub.departing) > self._hub.limits.connections + _STRANGERS_MAX:
+                self.transport.close()
         self._leave()
 
     def _leave(self) -> None:

@@ -137,7 +137,7 @@ class Assignment:
                 buffer = WriteBuffer(_schema(store.name, store.policy, store.value_type), clock.number)
                 inputs["out"] = WriteOnly(buffer)
                 call(step, clock, inputs)
-                if buffer.keys:
+                if buffer.calls.keys:
                     batches[self.indexes[store.name]] = buffer.to_batch(self.shards).to_wire()
             return (
                 _pickled_results({name: inputs[name] for name in exports & inputs.keys()}, clock),

@@ -85,7 +85,10 @@ class LoggedEvent(NamedTuple):
         kind, seq, epoch, undo_blocks, *rest = wire
         if kind == _UNDO:
             return cls(seq, epoch, undo_blocks, undo_to=rest[0])
-        writes = tuple(LoggedWrites(store, drops, batch_from_wire(batch)) for store, drops, batch in rest[2])
+        writes = tuple(
+            LoggedWrites(store, list(map(tuple, drops)), batch_from_wire(batch))
+            for store, drops, batch in rest[2]
+        )
         return cls(seq, epoch, undo_blocks, Clock(*rest[0]), rest[1], writes)
 
 
