@@ -121,11 +121,12 @@ async def _grow_past_a_snapshot(folder: str, count: int) -> float:
 
     async with shardstore.open([STORE], folder) as db:
 
-        async def write_while(snapshotting: bool, most: int = 10**9) -> int:
+        async def write_while(snapshotting: bool, most: int | None = None) -> int:
             blocks = 0
-            while writer._snapshotting == snapshotting and blocks < most:
+            while writer._snapshotting == snapshotting and blocks != most:
                 await write(db, [rng.randrange(count) for _ in range(_BLOCK_KEYS)])
                 blocks += 1
+                check(blocks < 2000 + count // 100, "snapshots do not come and go")
             return blocks
 
         writer = db._engine.recorder  # type: ignore[attr-defined]
@@ -141,6 +142,11 @@ async def _grow_past_a_snapshot(folder: str, count: int) -> float:
     return max(pauses)
 
 
+async def _fill(folder: str, count: int) -> None:
+    async with shardstore.open([STORE], folder) as db:
+        await write(db, range(count))
+
+
 async def _reopen(folder: str, count: int) -> float:
     started = time.perf_counter()
     async with shardstore.open([STORE], folder) as db:
@@ -152,14 +158,17 @@ async def _reopen(folder: str, count: int) -> float:
 def on_disk(bench: Bench) -> None:
     count, workload = bench.sized(1_000_000), standard(bench.sized(EVENTS))
     bench.heading(f"{count:,} keys on disk")
-    with tempfile.TemporaryDirectory() as folder:
-        pause = in_fresh_process(_grow_past_a_snapshot, folder, count)
-        seconds = bench.in_turns(
-            {"dict": partial(bare_dict, workload), "reopen": on_loop(_reopen, folder, count)}
-        )
-        size = sum(file.stat().st_size for file in Path(folder).iterdir())
+    with tempfile.TemporaryDirectory() as filled, tempfile.TemporaryDirectory() as worked:
+        in_fresh_process(_fill, filled, count)
+        pause = in_fresh_process(_grow_past_a_snapshot, worked, count)
+        runs = {
+            "reopening, each key written once": on_loop(_reopen, filled, count),
+            "reopening, with the longest log": on_loop(_reopen, worked, count),
+        }
+        seconds = bench.in_turns({"dict": partial(bare_dict, workload), **runs})
+        size = sum(file.stat().st_size for file in Path(worked).iterdir())
     bench.report("the loop's longest pause in a snapshot", pause * 1e3, "ms", most=50)
     unit = f"times the bare dict's {workload.writes:,} writes"
-    ratio = seconds["reopen"] / seconds["dict"]
-    bench.report("reopening, with a full log", ratio, unit, most=2, note=f"({seconds['reopen']:.2f} s)")
-    bench.report("the folder", size / 2**20, "MiB")
+    for name in runs:
+        bench.report(name, seconds[name] / seconds["dict"], unit, most=2, note=f"({seconds[name]:.2f} s)")
+    bench.report("the folder, with the longest log", size / 2**20, "MiB")

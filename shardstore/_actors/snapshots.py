@@ -9,6 +9,7 @@ from shardstore._actors.engine import KeyRange
 from shardstore._storage.records import Manifest, packed_chunk
 
 LOG_BYTES_MIN = 1 << 20
+TIMES_THE_LATER_LOG = 4
 CHUNK_KEYS = 4096
 _BYTES_OF_AN_EVENT = 1024  # replaying even an empty block costs about as much as this many bytes
 
@@ -26,14 +27,14 @@ class LogWeight:
         self._later_bytes += size + _BYTES_OF_AN_EVENT
 
     def is_due(self, coordinator: Coordinator) -> bool:
-        """A snapshot costs the state's size and the undo history's, so it waits until it saves as much."""
+        """A snapshot costs the state's size and the undo history's, so it waits until it saves more."""
         chain = coordinator.published
         while not chain.whole and self._later and self._later[0][0] <= chain.links[0].seq:
             _, size = self._later.popleft()
             self._later_bytes -= size
             self._final_bytes += size
         return self._final_bytes >= max(
-            LOG_BYTES_MIN, 2 * self._later_bytes, sum(coordinator.ledger.tip_bytes)
+            LOG_BYTES_MIN, TIMES_THE_LATER_LOG * self._later_bytes, sum(coordinator.ledger.tip_bytes)
         )
 
     def snapshot_begins(self) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import io
 import os
 import sys
 
@@ -67,7 +68,14 @@ def commands() -> None:
     """
 
 
+def _buffer_stdout() -> None:
+    """Under PYTHONUNBUFFERED, Python drops the rest of a write that a signal cuts short."""
+    if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):
+        sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, sys.stdout.errors, closefd=False)  # noqa: SIM115
+
+
 def main() -> None:
+    _buffer_stdout()
     try:
         commands(prog_name="shardstore")
     except Exception as error:

@@ -1,4 +1,4 @@
-"""A sorted map as it was at an earlier step. It serves isolated reads, views, scans and snapshots."""
+"""A sorted map as it was at an earlier step. It serves views, scans and snapshots."""
 
 from typing import Final
 

@@ -17,6 +17,7 @@ from shardstore._core.codec import pack, unpack
 from shardstore._core.past import Page, Past
 from shardstore._core.schema import Schema
 from shardstore._core.sorted_map import SortedMap
+from shardstore._core.unpublished import Unpublished
 from shardstore._core.untrusted import checked_part
 from shardstore._core.values import utf8_size, value_size
 from shardstore.errors import ShardstoreError
@@ -48,7 +49,7 @@ class Shard:
         self.last_seq = 0
         self._journal: dict[int, dict[int, Changes]] = {}
         self._pins: dict[int, dict[int, Past]] = {}
-        self._published_seq = -1
+        self._unpublished: dict[int, Unpublished] = {}  # only for stores that were read meanwhile
 
     def handle(self, message: Any) -> object:
         kind: int = message[0]
@@ -110,6 +111,7 @@ class Shard:
             revert(self.maps[store], self._changes_of(store, seqs))
         for seq in seqs:
             self._journal.pop(seq, None)
+        self._unpublished.clear()
         self.last_seq = min(self.last_seq, first_seq - 1)
 
     def undo(self, seq: int, undone: list[int]) -> list[tuple[int, int]]:
@@ -126,9 +128,8 @@ class Shard:
         for seq in seqs:
             if seq in self._journal:
                 del self._journal[seq]
-        if published > self._published_seq >= 0:
-            self._published_seq = -1
-            self.unpin(PUBLISHED)
+        for unpublished in self._unpublished.values():
+            unpublished.publish(published)
 
     def load(self, store: int, keys: list[str], values: list[object]) -> tuple[int, int]:
         target = self.maps[store]
@@ -139,9 +140,8 @@ class Shard:
     def get(self, pin: int, published: int, store: int, key: str) -> object:
         if pin == TIP or (pin == PUBLISHED and self.last_seq <= published):
             return self.maps[store].values.get(key)
-        if pin == PUBLISHED and published != self._published_seq:
-            self._published_seq = published
-            self.pin(PUBLISHED, None, [], published)
+        if pin == PUBLISHED:
+            return self._overlay(published, store).get(key, self.maps[store].values)
         return self._pins[pin][store].get(key)
 
     def read(self, pin: int, published: int, store: int, keys: list[str]) -> list[object]:
@@ -166,6 +166,17 @@ class Shard:
             segment = key.partition(":")[0]
             sizes[segment] = sizes.get(segment, 0) + utf8_size(key) + value_size(value)
         return nsmallest(count, [(-size, segment) for segment, size in sizes.items()])
+
+    def _overlay(self, published: int, store: int) -> Unpublished:
+        overlay = self._unpublished.get(store)
+        if overlay is None:
+            overlay = self._unpublished[store] = Unpublished()
+        overlay.publish(published)
+        for seq in range(max(overlay.next_seq, published + 1), self.last_seq + 1):
+            for changes in self._changes_of(store, [seq]):
+                overlay.add(seq, changes)
+        overlay.next_seq = max(overlay.next_seq, self.last_seq)  # the last step may yet reach this store
+        return overlay
 
     def _record(self, seq: int, store: int, changes: Changes) -> None:
         if seq != self.last_seq and self.last_seq in self._journal:  # its deltas had their turn to be read

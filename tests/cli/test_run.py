@@ -6,6 +6,7 @@ import os
 import pty
 import signal
 import subprocess
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -137,9 +138,11 @@ def test_a_signal_ends_on_a_whole_block_and_the_same_command_goes_on(tmp_path, n
     write_transfers(tmp_path / "logs.jsonl", blocks=300, per_block=1)
     (tmp_path / "slow.py").write_text(SLOW)
     run = ["run", "slow.py", "logs.jsonl", "--state", "state", "--deltas", "-", "--workers", workers]
-    with start(*COMMAND, *run, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True) as process:
+    options = {"env": environment(PYTHONUNBUFFERED="1"), "stderr": subprocess.PIPE, "start_new_session": True}
+    with start(*COMMAND, *run, cwd=tmp_path, **options) as process:
         first = process.stdout.readline()
         os.killpg(process.pid, number)
+        time.sleep(0.1)  # the signal cuts short a write to the full pipe
         output = first + process.stdout.read()
         assert "stopped on a whole block" in process.stderr.read()
     assert process.returncode == 128 + number

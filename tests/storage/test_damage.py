@@ -25,7 +25,7 @@ def healthy(tmp_path_factory):
                 await counting.commit_next(db, number, wait=True)
 
     folder = tmp_path_factory.mktemp("healthy")
-    with patch.object(snapshots, "LOG_BYTES_MIN", 1):
+    with patch.multiple(snapshots, LOG_BYTES_MIN=1, TIMES_THE_LATER_LOG=2):
         asyncio.run(build())
     return (folder / "state.sqlite").read_bytes()
 

@@ -77,7 +77,7 @@ class Simulation:
 
         return [
             patch.multiple(journal, DiskThread=InlineDisk, LINGER_SECONDS=0, _QUEUED_CHUNKS_MAX=4),
-            patch.multiple(snapshots, LOG_BYTES_MIN=1, CHUNK_KEYS=3),
+            patch.multiple(snapshots, LOG_BYTES_MIN=1, TIMES_THE_LATER_LOG=1, CHUNK_KEYS=3),
             patch.object(writer, "PIECE_BYTES", 200),
             patch.object(writer.StateWriter, "__init__", faulty_init),
         ]
