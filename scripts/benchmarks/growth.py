@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import random
+import shutil
 import statistics
 import tempfile
 import time
@@ -104,10 +105,10 @@ def more_keys(bench: Bench) -> None:
         bench.report(field, getattr(spread, field) / getattr(costs[1], field), "times", most=2)
 
 
-async def _grow_past_a_snapshot(folder: str, count: int) -> float:
+async def _grow_past_a_snapshot(folder: str, crashed: str, count: int) -> float:
     """Returns the loop's longest pause during a snapshot of all the keys, with blocks going on.
 
-    It then goes on until the log is as long as it gets, which is the worst case for reopening.
+    It goes on until the log is as long as it gets, and copies the files as a crash would leave them.
     """
     pauses: list[float] = []
     rng, ticks = random.Random(0), [0.0]
@@ -139,34 +140,31 @@ async def _grow_past_a_snapshot(folder: str, count: int) -> float:
         await write_while(True)
         watcher.cancel()
         await write_while(False, between * 9 // 10)
+        shutil.copytree(folder, crashed, dirs_exist_ok=True)
     return max(pauses)
 
 
-async def _fill(folder: str, count: int) -> None:
-    async with shardstore.open([STORE], folder) as db:
-        await write(db, range(count))
-
-
 async def _reopen(folder: str, count: int) -> float:
-    started = time.perf_counter()
-    async with shardstore.open([STORE], folder) as db:
-        seconds = time.perf_counter() - started
-        check((await db.stats())["keys"] == count, "keys were lost")
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(folder, copy, dirs_exist_ok=True)
+        started = time.perf_counter()
+        async with shardstore.open([STORE], copy) as db:
+            seconds = time.perf_counter() - started
+            check((await db.stats())["keys"] == count, "keys were lost")
     return seconds
 
 
 def on_disk(bench: Bench) -> None:
     count, workload = bench.sized(1_000_000), standard(bench.sized(EVENTS))
     bench.heading(f"{count:,} keys on disk")
-    with tempfile.TemporaryDirectory() as filled, tempfile.TemporaryDirectory() as worked:
-        in_fresh_process(_fill, filled, count)
-        pause = in_fresh_process(_grow_past_a_snapshot, worked, count)
+    with tempfile.TemporaryDirectory() as closed, tempfile.TemporaryDirectory() as crashed:
+        pause = in_fresh_process(_grow_past_a_snapshot, closed, crashed, count)
         runs = {
-            "reopening, each key written once": on_loop(_reopen, filled, count),
-            "reopening, with the longest log": on_loop(_reopen, worked, count),
+            "reopening after a close": on_loop(_reopen, closed, count),
+            "reopening after a crash, with the longest log": on_loop(_reopen, crashed, count),
         }
         seconds = bench.in_turns({"dict": partial(bare_dict, workload), **runs})
-        size = sum(file.stat().st_size for file in Path(worked).iterdir())
+        size = sum(file.stat().st_size for file in Path(crashed).iterdir())
     bench.report("the loop's longest pause in a snapshot", pause * 1e3, "ms", most=50)
     unit = f"times the bare dict's {workload.writes:,} writes"
     for name in runs:

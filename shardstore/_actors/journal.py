@@ -40,6 +40,7 @@ class Journal:
         self._chunks: list[bytes] = []
         self._manifest: Manifest | None = None
         self._snapshotting = False
+        self._closing = False
         self._linger: asyncio.TimerHandle | None = None
         self._due = asyncio.Event()
         self._written = Wakeup()
@@ -72,8 +73,12 @@ class Journal:
         async with anyio.create_task_group() as self._tasks:
             self._tasks.start_soon(self._write_forever, writer, name="shardstore journal")
             yield
-            while self._snapshotting and self._coordinator.stopped is None:
-                await self._written.wait()  # or short runs would never trim the log
+            self._closing = True
+            self._due.set()
+            while self._coordinator.stopped is None:
+                await self._written.wait()
+                if not self._snapshotting:  # or short runs would never trim the log
+                    break
             self._coordinator.stop()
             self._tasks.cancel_scope.cancel()
 
@@ -120,7 +125,7 @@ class Journal:
                     await self._disk.run(writer.write, work)
                     coordinator.publish(work.last_seq)
                 self._snapshotting = self._snapshotting and work.manifest is None
-                if not self._snapshotting and self._weight.is_due(coordinator):
+                if not self._snapshotting and self._weight.is_due(coordinator, self._closing):
                     self._snapshotting = True
                     self._weight.snapshot_begins()
                     self._tasks.start_soon(self._snapshot, name="shardstore snapshot")

@@ -26,16 +26,18 @@ class LogWeight:
         self._later.append((seq, size + _BYTES_OF_AN_EVENT))
         self._later_bytes += size + _BYTES_OF_AN_EVENT
 
-    def is_due(self, coordinator: Coordinator) -> bool:
-        """A snapshot costs the state's size and the undo history's, so it waits until it saves more."""
+    def is_due(self, coordinator: Coordinator, closing: bool) -> bool:
+        """A snapshot costs the state's size and the undo history's, so it waits until it saves more.
+
+        On closing it holds back no block, so a shorter log is worth it.
+        """
         chain = coordinator.published
         while not chain.whole and self._later and self._later[0][0] <= chain.links[0].seq:
             _, size = self._later.popleft()
             self._later_bytes -= size
             self._final_bytes += size
-        return self._final_bytes >= max(
-            LOG_BYTES_MIN, TIMES_THE_LATER_LOG * self._later_bytes, sum(coordinator.ledger.tip_bytes)
-        )
+        worth = max(TIMES_THE_LATER_LOG * self._later_bytes, sum(coordinator.ledger.tip_bytes))
+        return self._final_bytes >= max(LOG_BYTES_MIN, worth // 8 if closing else worth)
 
     def snapshot_begins(self) -> None:
         self._final_bytes = 0
