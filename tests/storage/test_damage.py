@@ -55,6 +55,7 @@ async def check_refused(file, words, stores=counting.STORES):
 
 @pytest.mark.parametrize("table", ["meta", "chunks", "log"])
 async def test_a_flipped_byte_in_a_row(file, table):
+    change(file, "VACUUM")  # a free page may hold an old copy of the row
     with closing(sqlite3.connect(file)) as connection:
         row, data = connection.execute(f"SELECT * FROM {table} ORDER BY id DESC").fetchone()
     raw = bytearray(file.read_bytes())
