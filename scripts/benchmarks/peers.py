@@ -1,12 +1,13 @@
 """What a Python user would pick instead, each as an expert would use it.
 
-Each gets one sum a key and block, in one batch. None keeps deltas, ordinals or undo.
+Each `Peer` gets one sum a key and block, in one batch. None keeps deltas, ordinals or undo.
 """
 
 import json
 import shutil
 import sqlite3
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from decimal import Decimal
@@ -67,6 +68,31 @@ class SortedDictPeer(Peer):
 
     def scan(self, prefix: str) -> Entries:
         return ((key, self._values[key]) for key in self._values.irange(prefix, _end(prefix)))
+
+
+class SortedDictWithDeltas:
+    """The nearest in what it offers: a delta for each write, kept for 128 blocks to undo them by."""
+
+    def __init__(self) -> None:
+        self.values = SortedDict()
+        self._blocks: deque[list[tuple[int, str, Any, Any]]] = deque(maxlen=128)
+
+    def begin(self) -> None:
+        self._blocks.append([])
+
+    def add_many(self, ordinal: int, keys: Iterable[str], value: Any) -> None:
+        values, note = self.values, self._blocks[-1].append
+        for key in keys:
+            old = values.get(key)
+            values[key] = new = value if old is None else old + value
+            note((ordinal, key, old, new))
+
+    def delete_prefix(self, ordinal: int, prefix: str) -> None:
+        values = self.values
+        low, high = values.bisect_left(prefix), values.bisect_left(_end(prefix))
+        if low < high:
+            self._blocks[-1] += [(ordinal, key, values[key], None) for key in values.islice(low, high)]
+            del values.keys()[low:high]
 
 
 class SqlitePeer(Peer):

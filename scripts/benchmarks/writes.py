@@ -109,6 +109,16 @@ def _peer(name: str, workload: Workload, durable: bool, sync_every: int, states:
     return timing.seconds
 
 
+def _with_deltas(name: str, workload: Workload, states: States) -> float:
+    out = peers.SortedDictWithDeltas()
+    with decimal.localcontext(prec=100), timed() as timing:
+        for clock, events in workload.blocks:
+            out.begin()
+            handle(clock, events, out)
+    states[name] = dict(out.values)
+    return timing.seconds
+
+
 def against_peers(bench: Bench) -> None:
     events = bench.sized(EVENTS // 2)
     usual, small = standard(events), standard(events, 20)
@@ -127,6 +137,8 @@ def against_peers(bench: Bench) -> None:
         runs = {"shardstore": on_loop(embedded, workload, durable, not queued, states=states)}
         for name in peers.available(durable, workload.fits_64_bits):
             runs[name] = partial(_peer, name, workload, durable, _QUEUED_BLOCKS if queued else 1, states)
+        if not durable:
+            runs["SortedDict with deltas"] = partial(_with_deltas, "SortedDict with deltas", workload, states)
         seconds = bench.in_turns(runs)
         for name, own in seconds.items():
             check(states[name] == states["shardstore"], f"{name} ended in another state")
