@@ -21,6 +21,7 @@ def plot_peers(figures: list[dict[str, Any]], file: Path) -> None:
         axes.bar_label(
             axes.barh(names, [speeds[name] for name in names], color=colours), fmt="%.2f", padding=3
         )
-        axes.set(title=mode, xlabel="million writes a second", xmargin=0.15)
+        axes.set_title(mode, loc="right", fontsize=11)
+        axes.set(xlabel="million writes a second", xmargin=0.15)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(file, dpi=100)

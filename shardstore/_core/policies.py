@@ -7,7 +7,14 @@ from typing import Any, Final
 from shardstore._core.appended import Appended
 from shardstore._core.codec import EXACT
 from shardstore._core.schema import ADD, APPEND, BIGDECIMAL, BIGINT, DELETE, MAX, MIN, SET, VALUE_BYTES_MAX
-from shardstore._core.values import SMALL, decimal_within, integer_within, too_large, value_size
+from shardstore._core.values import (
+    BITS_SURELY_WITHIN,
+    SMALL,
+    decimal_within,
+    integer_within,
+    too_large,
+    value_size,
+)
 from shardstore.errors import LimitError
 
 _add_decimals: Final = EXACT.add
@@ -42,6 +49,10 @@ def sum_of_same_size(kind: int, old: Any, operand: Any) -> object:
         total = before + step
         if -SMALL <= total <= SMALL and -SMALL <= before <= SMALL:
             return total
+        if kind == BIGINT:
+            bits = total.bit_length()
+            if bits <= BITS_SURELY_WITHIN and (bits + 7) >> 3 == (before.bit_length() + 7) >> 3:
+                return total
     elif kind == BIGDECIMAL:
         exact: object = _add_decimals(old, operand)
         if _magnitude(exact) == _magnitude(old) and _same_places(exact, old):

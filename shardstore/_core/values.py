@@ -28,7 +28,7 @@ SMALL: Final = 0x3FFFFFFFFFFFFFFF
 _INT64_MIN: Final = -(2**63)
 _INT64_MAX: Final = 2**63 - 1
 _NUMBER_BOUND: Final[int] = 10**NUMBER_DIGITS_MAX
-_BITS_SURELY_WITHIN: Final = 13_000
+BITS_SURELY_WITHIN: Final = 13_000
 _PLACES: Final = 34
 _LAST_PLACE: Final = Decimal("1e-34")
 
@@ -116,7 +116,7 @@ def integer_within(kind: int, number: int) -> int:
     if kind == INT64:
         if not _INT64_MIN <= number <= _INT64_MAX:
             raise LimitError(f"{shown(number)} overflows int64. Use a bigint store.")
-    elif number.bit_length() > _BITS_SURELY_WITHIN and abs(number) >= _NUMBER_BOUND:
+    elif number.bit_length() > BITS_SURELY_WITHIN and abs(number) >= _NUMBER_BOUND:
         raise _too_many_digits()
     return number
 

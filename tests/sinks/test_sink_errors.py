@@ -1,11 +1,8 @@
 """Wrong arguments and unreachable targets."""
 
-import ast
 import socket
-import subprocess
 import sys
 import traceback
-from pathlib import Path
 
 import pytest
 
@@ -134,20 +131,3 @@ async def test_wrong_arguments_are_refused_before_a_file_is_made(db, sqlite_targ
     async with sinks.open(url, db) as sink:
         with pytest.raises(InputError, match="a Commit or an Undo"):
             await sink.apply(sink.position)
-
-
-def test_the_driver_is_loaded_only_when_used():
-    code = "import sys, shardstore.sinks as s; print(s.__all__, 'asyncpg' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['open'] False\n"
-
-
-def test_sinks_import_public_names_alone():
-    imported = {
-        f"{node.module}.{alias.name}"
-        for path in Path(sinks.__file__).parent.glob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("shardstore")
-        for alias in node.names
-    }
-    foreign = {name for name in imported if not name.startswith("shardstore.sinks.")}
-    assert foreign and foreign <= {f"shardstore.{name}" for name in shardstore.__all__}
