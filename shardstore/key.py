@@ -46,6 +46,8 @@ def try_last_segment(key: str) -> str | None:
 
 def try_segment_at(key: str, index: int) -> str | None:
     """The segment at `index`, or `None` if there is none."""
+    if not isinstance(key, str) or not isinstance(index, int):
+        return None
     segments = key.split(":")
     return segments[index] if -len(segments) <= index < len(segments) else None
 

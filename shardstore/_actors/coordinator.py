@@ -13,7 +13,7 @@ from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import Any, Protocol
 
-from shardstore._actors.engine import Engine, Entries, Feed, KeyRange, Pin
+from shardstore._actors.engine import Engine, Entries, KeyRange, Pin
 from shardstore._actors.event_ring import EventRing, RingFeed
 from shardstore._actors.jobs import BlockChanges, Event, Job
 from shardstore._actors.mailbox import Mailbox, Message
@@ -262,9 +262,7 @@ class Coordinator(Engine):
         link = chain.find(block)
         if link is None:
             kept = f"from {chain.links[0].number} to {chain.links[-1].number}" if chain.links else "none yet"
-            raise HistoryError(
-                f"block {block} is not among the kept blocks ({kept}). Pick one of db.history."
-            )
+            raise HistoryError(f"block {block} is not among the kept blocks ({kept}). Pick one of those.")
         return self.pin_link(link)
 
     def pin_link(self, link: Link) -> Pin:
@@ -277,7 +275,7 @@ class Coordinator(Engine):
     def pages(self, pin: int, store: int, wanted: KeyRange) -> AsyncGenerator[Entries]:
         return self.reads.pages(pin, store, wanted)
 
-    def feed(self, stores: list[int], after: str | None) -> Feed:
+    def feed(self, stores: list[int], after: str | None) -> RingFeed:
         return RingFeed(self, self._ring, self.position if after is None else after)
 
     def check_position(self, position: str) -> None:

@@ -7,7 +7,7 @@ from shardstore._actors.sequencer import Sequencer
 from shardstore._model.checks import shown
 from shardstore.errors import HistoryError
 
-_REMEDY = "Start over from db.view(), and subscribe after that view's position."
+_REMEDY = "Read the state anew through a view or a scan, and subscribe after its position."
 
 
 class EventRing:
@@ -47,8 +47,9 @@ class RingFeed:
         self._ring = ring
         self._closed = False
         self._refusal: HistoryError | None = None
+        self.seq = -1  # of the last event given
         try:
-            self._seq = ring.seq_of(after)
+            self.seq = ring.seq_of(after)
         except HistoryError as error:
             self._refusal = error  # raised on iteration, as through a node
 
@@ -57,14 +58,14 @@ class RingFeed:
         while not self._closed:
             if self._refusal is not None:
                 raise self._refusal
-            event = self._ring.after(self._seq)
+            event = self._ring.after(self.seq)
             if event is not None:
-                self._seq += 1
+                self.seq += 1
                 return event
             if source.stopped is not None and source.closing:
                 break
             source.check_running()
-            await self._wait(self._seq)
+            await self._wait(self.seq)
         return None
 
     async def _wait(self, seq: int) -> None:

@@ -6,6 +6,7 @@ from shardstore._actors.wakeup import Wakeup
 from shardstore._core.batch import Batch
 from shardstore._core.chain import Chain, Link
 from shardstore._core.merge import Applied
+from shardstore._core.quick_reads import QuickReads
 from shardstore._core.windows import Drop
 from shardstore._model.clock import Clock
 
@@ -36,6 +37,7 @@ class Job:
         "event",
         "link",
         "position",
+        "reads",
         "seq",
         "submitted_at",
         "unattended",
@@ -51,6 +53,7 @@ class Job:
         self.undone: list[Link] = []
         self.batches: dict[int, Batch] = {}
         self.applied: dict[int, Applied] = {}
+        self.reads: list[QuickReads] = []  # those of its sealed stores
         self.weight = 0
         self.submitted_at = 0.0
         self.unattended = False  # nobody waits, so a failure must be reported to later calls
@@ -68,6 +71,10 @@ class Job:
             return [self.seq, *[link.seq for link in self.undone]]
         chain.push(self.link)
         return chain.trim(undo_blocks)
+
+    def end_reads(self) -> None:
+        while self.reads:
+            self.reads.pop().usable = False
 
     def check(self) -> None:
         if self.error is not None:

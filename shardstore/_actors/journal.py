@@ -99,7 +99,7 @@ class Journal:
                 self._due.set()
 
     def _write_soon(self) -> None:
-        if not LINGER_SECONDS:
+        if not LINGER_SECONDS:  # the simulator has no clock
             self._due.set()
         elif self._linger is None:
             self._linger = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._due.set)

@@ -1,18 +1,15 @@
 """Rebuilds a coordinator from a state file: the snapshot, then the log, through the usual path."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, aclosing, asynccontextmanager, closing
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import aclosing
 
 from shardstore._actors.coordinator import Coordinator
 from shardstore._actors.disk import DiskThread
-from shardstore._actors.mailbox import task_shards
 from shardstore._core import shard as messages
 from shardstore._core.chain import Chain
 from shardstore._core.ledger import only_growth
 from shardstore._core.split import rerouted
 from shardstore._core.spread import entries_by_shard
-from shardstore._model.store import Catalog
 from shardstore._storage.layout import damaged
 from shardstore._storage.reader import Group, StateReader
 from shardstore._storage.records import LoggedEvent
@@ -74,27 +71,3 @@ async def _replay(coordinator: Coordinator, indexes: dict[str, int], event: Logg
     }
     drops = {index: writes.drops for index, writes in wanted.items()}
     await coordinator.replay_block(event.clock, event.cursor, batches, drops)
-
-
-@asynccontextmanager
-async def inspecting(folder: Path, only_store: str | None, thorough: bool) -> AsyncIterator[Coordinator]:
-    """A copy in memory of a folder as it is now. It takes no lock, so a writer may go on."""
-    disk, resources = DiskThread(), ExitStack()
-    try:
-        reader = await disk.run(lambda: resources.enter_context(closing(StateReader(folder))))
-        if thorough:
-            await disk.run(reader.check_pages)
-        catalog, shards, undo_blocks = reader.settings
-        if only_store is not None:
-            catalog = Catalog([catalog.stores[catalog.index(only_store)]])
-        coordinator = Coordinator(catalog, shards, undo_blocks)
-        async with task_shards(coordinator.schemas, shards, coordinator.stop) as mailboxes:
-            coordinator.attach(mailboxes)
-            try:
-                await recover(coordinator, disk, reader, lambda group: None)
-                await disk.run(resources.close)  # an open reader would keep the writer's WAL growing
-                yield coordinator
-            finally:
-                coordinator.stop()
-    finally:
-        await disk.close(resources.close)

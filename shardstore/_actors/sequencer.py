@@ -7,6 +7,7 @@ callers merely submit and wait, so cancelling a caller cannot leave half a block
 import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 
 from shardstore._actors.jobs import Event, Job
 from shardstore._actors.wakeup import Wakeup
@@ -27,6 +28,26 @@ _WRITES_BETWEEN_YIELDS = 1_000
 _WEIGHT_OF_A_BLOCK = 50
 
 
+class _Turn:
+    """A lock that counts its line. A bare one looks free between a release and the next waiter's waking."""
+
+    def __init__(self) -> None:
+        self.in_line = 0
+        self._lock = asyncio.Lock()
+
+    async def __aenter__(self) -> None:
+        self.in_line += 1
+        try:
+            await self._lock.acquire()
+        except BaseException:
+            self.in_line -= 1
+            raise
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.in_line -= 1
+        self._lock.release()
+
+
 class Sequencer(ABC):
     def __init__(self, catalog: Catalog, shards: int, undo_blocks: int, position: str) -> None:
         self.catalog = catalog
@@ -38,6 +59,7 @@ class Sequencer(ABC):
         self.stopped: UnavailableError | None = None
         self.closing = False
         self.progress = Wakeup()
+        self.alarms: list[Callable[[], None]] = []  # called when `drain` has an error to raise
         self.gate = ReadGate()
         self.tip_caches = [ReadCache() for _ in catalog.stores]
         self.tip_version = 0
@@ -45,13 +67,13 @@ class Sequencer(ABC):
         self._tip = Chain()
         self._open: Job | None = None
         self._failure: Exception | None = None
-        self._turn = asyncio.Lock()
+        self._turn = _Turn()
         self._queued_weight = 0
         self._weight_since_yield = 0
         self._windowed = [(index, store) for index, store in enumerate(catalog.stores) if store.windows]
 
     async def begin(self, clock: Clock, cursor: str | None) -> Job:
-        if self._turn.locked() or not self._has_room():
+        if self._turn.in_line or not self._has_room():
             self._check_can_submit(f"block {clock.number}")
             async with self._turn:
                 await self._make_room()
@@ -122,7 +144,7 @@ class Sequencer(ABC):
             return job
 
     async def drain(self) -> None:
-        if self._turn.locked():
+        if self._turn.in_line:
             async with self._turn:
                 pass
         await self._settle()
@@ -149,6 +171,7 @@ class Sequencer(ABC):
             if first := (self.pending[0] if self.pending else self._open):
                 self._fail(first, self.stopped)
             self.progress.fire()
+            self._sound_alarms()
 
     def check_running(self) -> None:
         if self.stopped is not None:
@@ -240,14 +263,21 @@ class Sequencer(ABC):
             self._queued_weight -= doomed[-1].weight
         for job in doomed:
             job.error = job.error or error
+            job.end_reads()
             job.changed.fire()
             if job.unattended:
-                self._failure = self._failure or error
+                self._failure = error  # one that is already here belongs to a later block
         self._tip = self.published.copy()
         for job in self.pending:
             job.advance(self._tip, self.undo_blocks)
         self._forget_tip()
         self.progress.fire()
+        if self._failure is not None:
+            self._sound_alarms()
+
+    def _sound_alarms(self) -> None:
+        for alarm in self.alarms:
+            alarm()
 
     def _forget_tip(self) -> None:
         self.tip_version += 1

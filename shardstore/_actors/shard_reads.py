@@ -2,13 +2,13 @@
 
 import asyncio
 import itertools
-from bisect import bisect_left
 from collections.abc import AsyncGenerator
 from functools import partial
 from typing import Any
 
 from shardstore._actors.engine import Entries, KeyRange
 from shardstore._actors.mailbox import Mailbox, Message
+from shardstore._actors.scan_merge import ShardRun, merge_ready
 from shardstore._actors.sequencer import Sequencer
 from shardstore._core import shard as messages
 from shardstore._core.key_index import prefix_end
@@ -106,7 +106,7 @@ class ShardReads:
         self._check_pin(pin)
         shards = self._shards_holding(store, wanted)
         own_pin = self.pin([], store, shards) if pin == PUBLISHED else None
-        runs = [_Run(shard, wanted) for shard in shards]
+        runs = [ShardRun(shard, wanted) for shard in shards]
         left = wanted.limit
         size = _FIRST_PAGE_KEYS
         try:
@@ -115,7 +115,7 @@ class ShardReads:
                 for run in runs:
                     if not run.keys and run.rest is not None:
                         run.fill(*await self.page(run.shard, own_pin or pin, store, run.rest, count))
-                keys, values = _merge_ready(runs, wanted.reverse)
+                keys, values = merge_ready(runs, wanted.reverse)
                 runs = [run for run in runs if run.keys or run.rest is not None]
                 if left is not None:
                     keys, values = keys[:left], values[:left]
@@ -174,46 +174,3 @@ class ShardReads:
         self._unanswered.discard(future)
         if not future.done():
             future.set_result(reply)
-
-
-class _Run:
-    """One shard's side of a scan: entries not yet yielded, in ascending order, and the range not yet read."""
-
-    def __init__(self, shard: int, wanted: KeyRange) -> None:
-        self.shard = shard
-        self.rest: KeyRange | None = wanted
-        self.keys: list[str] = []
-        self.values: list[object] = []
-        self.frontier = ""
-        self._wanted = wanted
-
-    def fill(self, keys: list[str], values: list[object], resume: str | None) -> None:
-        wanted = self._wanted
-        self.keys, self.values = (keys[::-1], values[::-1]) if wanted.reverse else (keys, values)
-        if resume is None:
-            self.rest = None
-        else:
-            self.frontier = resume
-            self.rest = wanted._replace(stop=resume) if wanted.reverse else wanted._replace(start=resume)
-
-    def take(self, frontier: str | None) -> Entries:
-        keys, values, reverse = self.keys, self.values, self._wanted.reverse
-        cut = (0 if reverse else len(keys)) if frontier is None else bisect_left(keys, frontier)
-        below, above = (keys[:cut], values[:cut]), (keys[cut:], values[cut:])
-        self.keys, self.values = below if reverse else above
-        return above if reverse else below
-
-
-def _merge_ready(runs: list[_Run], reverse: bool) -> Entries:
-    """Take the entries that no shard's unread keys can come before."""
-    frontiers = [run.frontier for run in runs if run.rest is not None]
-    frontier = (max if reverse else min)(frontiers, default=None)
-    taken = [entries for run in runs if (entries := run.take(frontier))[0]]
-    if len(taken) == 1:
-        keys, values = taken[0]
-        return (keys[::-1], values[::-1]) if reverse else (keys, values)
-    merged: dict[str, object] = {}
-    for keys, values in taken:
-        merged.update(zip(keys, values, strict=True))
-    keys = sorted(merged, reverse=reverse)
-    return keys, [merged[key] for key in keys]

@@ -158,8 +158,7 @@ class Block:
         job, engine = self._open_job(), self._engine
         self._is_open = False
         writing, batches = self._writing, self._batches
-        for reader in self._readers.values():
-            reader._quick.usable = False
+        job.end_reads()
         self._writing, self._batches, self._readers = {}, {}, {}
         try:
             for index, own in writing.items():

@@ -78,7 +78,9 @@ class Database(Tables):
         """
         engine = self._engine
         engine.check_running()
-        named = self.stores if stores is None else [stores] if isinstance(stores, str | Store) else stores
+        named = self.stores if stores is None else stores
+        if isinstance(named, str) or not isinstance(named, Iterable):
+            named = [named]
         indexes = sorted({engine.catalog.index(store) for store in named})
         position = None if after is None else plain_text("a position", after)
         return Subscription(engine, engine.feed(indexes, position), indexes)

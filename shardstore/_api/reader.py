@@ -33,6 +33,7 @@ class Reader(Generic[V]):
         self._deltas: Deltas[V] = Deltas(schema, [job.applied[index]])
         self._present = presenter(schema)
         self._quick = QuickReads(engine.gate, TIP, index, schema.seed)
+        job.reads.append(self._quick)
 
     @property
     def deltas(self) -> Deltas[V]:
@@ -118,6 +119,7 @@ class Reader(Generic[V]):
 
     def _check_usable(self) -> None:
         if not self._quick.usable:
+            self._job.check()
             raise block_ended(self._job, self._engine.schemas[self._index].name)
 
 

@@ -68,14 +68,16 @@ def commands() -> None:
     """
 
 
-def _buffer_stdout() -> None:
-    """Under PYTHONUNBUFFERED, Python drops the rest of a write that a signal cuts short."""
+def _prepare_stdout() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # keys may hold what the locale cannot
+    # Under PYTHONUNBUFFERED, Python drops the rest of a write that a signal cuts short.
     if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):
         sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, sys.stdout.errors, closefd=False)  # noqa: SIM115
 
 
 def main() -> None:
-    _buffer_stdout()
+    _prepare_stdout()
     try:
         commands(prog_name="shardstore")
     except Exception as error:

@@ -82,12 +82,27 @@ def _whole_or_absent(path: Path | None) -> Iterator[IO[bytes]]:
 
 
 def _snapshot_path(db: Database, view: View, output: Path | None, form: str) -> Path | None:
-    if output is None or not output.is_dir():
+    if output is None or (output.suffix in (".kv", ".zst") and not output.is_dir()):
+        return output
+    if output.exists() and not output.is_dir():  # a pipe or a device
         return output
     if view.clock is None:
         raise InputError("there are no blocks to name the snapshot after. Give -o a file's name.")
     name = substreams.name_for(db._engine.published.first_number, view.clock.number)
-    return output / (name + form.removeprefix("kv"))
+    path = output / (name + form.removeprefix("kv"))
+    if path.exists():
+        raise InputError(f"{path} exists, perhaps of another store. Give each store its own folder.")
+    output.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _format_by_ending(output: Path | None) -> str:
+    if output is None or output.suffix.lower() in ("", ".json", ".ndjson"):
+        return "jsonl"
+    for form in _FORMATS:
+        if output.name.lower().endswith("." + form):
+            return form
+    raise InputError(f"{output}: no format has that ending. Give --format: {', '.join(_FORMATS)}.")
 
 
 @click.command("export")
@@ -110,9 +125,7 @@ def export_command(
     block: int | None,
 ) -> None:
     """Write stores as JSON Lines, CSV or a Substreams snapshot."""
-    chosen = form or next(
-        (one for one in _FORMATS if output and output.name.lower().endswith("." + one)), "jsonl"
-    )
+    chosen = form or _format_by_ending(output)
     is_snapshot = chosen.startswith("kv")
     line: Callable[[Store[Any], str, Any], bytes]
     line = substreams.entry_bytes if is_snapshot else _csv_line if chosen == "csv" else _json_line

@@ -3,8 +3,8 @@
 import logging
 import sys
 
+from shardstore._pipeline.failures import WorkerTraceback
 from shardstore._pipeline.tracebacks import is_from_users_code, users_line, users_traceback
-from shardstore._pipeline.worker import WorkerTraceback
 from shardstore.errors import ShardstoreError
 
 

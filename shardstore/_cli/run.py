@@ -22,7 +22,7 @@ from shardstore._cli.progress import print_summary, showing_progress
 from shardstore._cli.reporting import configure_logs
 from shardstore._cli.running import Interruption, run_async
 from shardstore._core.routing import SHARDS_MAX
-from shardstore._node.indexing import SinkPlan, SourcePlan, opened_sinks, to_each
+from shardstore._node.plans import SinkPlan, SourcePlan, opened_sinks, to_each
 from shardstore._pipeline.courier import OnEvent
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
@@ -133,7 +133,18 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
             result = await run.over(source)
         console = Console(stderr=options.deltas == "-", highlight=False)
         await print_summary(console, db, result, time.perf_counter() - started)
+        if not (result.applied or interruption.signal):
+            _warn_of_old_blocks(db, run.last_skipped)
     return interruption.signal
+
+
+def _warn_of_old_blocks(db: Database, last_skipped: int | None) -> None:
+    if last_skipped is not None and last_skipped < db.history[0].number:
+        click.echo(
+            f"warning: the source ends at block {last_skipped}, before the state's history, so all of it was "
+            "taken as applied. To fill a gap, index all the files into a new folder.",
+            err=True,
+        )
 
 
 def _check_deltas_file(name: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import ssl
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -35,7 +36,9 @@ class Target:
         """A folder is read into memory as it is now, and is neither locked nor changed."""
         if "://" in self.place:
             return shardstore.connect(self.place, token=self._token(), ssl=self._tls())
-        from shardstore._actors.recovery import inspecting
+        if re.fullmatch(r"[^/]+:\d+", self.place) and not os.path.exists(self.place):
+            raise InputError(f"there is no folder {self.place}. For a node, write tcp://{self.place}.")
+        from shardstore._actors.inspecting import inspecting
 
         return Opening(lambda: inspecting(Path(self.place), only_store, thorough))
 

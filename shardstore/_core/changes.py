@@ -52,8 +52,7 @@ class Changes:
             if self.news[at] is not None:
                 first_olds.setdefault(keys[at], old)
             elif old is not None:
-                first_olds.setdefault(keys[at], old)
-                removed.append(keys[at])
+                _note_removal(keys[at], old, first_olds, removed)
             elif at in self.sweeps:
                 _note_sweep(self.sweeps[at], first_olds, removed)
 
@@ -63,8 +62,14 @@ class Changes:
 
 def _note_sweep(sweep: Sweep, first_olds: dict[str, object], removed: list[str]) -> None:
     for at in range(len(sweep.keys)):
-        first_olds.setdefault(sweep.keys[at], sweep.olds[at])
-    removed.extend(sweep.keys)
+        _note_removal(sweep.keys[at], sweep.olds[at], first_olds, removed)
+
+
+def _note_removal(key: str, old: object, first_olds: dict[str, object], removed: list[str]) -> None:
+    if first_olds.setdefault(key, old) is None:
+        del first_olds[key]  # it came and went, as every key of a window does
+    else:
+        removed.append(key)
 
 
 class Outcome:

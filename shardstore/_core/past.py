@@ -82,7 +82,7 @@ class Past:
         del self._unfolded[:count]
         self._backlog = max(self._backlog - count, 0)
         for key in removed:
-            if self._olds[key] is not None and key not in self._removed_keys:
+            if key not in self._removed_keys:
                 if self._removed is None:
                     self._removed = KeyIndex()
                 self._removed_keys.add(key)

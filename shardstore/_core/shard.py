@@ -105,10 +105,10 @@ class Shard:
         return outcomes
 
     def roll_back(self, first_seq: int) -> None:
-        """Take back steps that were never published. Pins already hold the values that this restores."""
+        """Take back steps that were never published."""
         seqs = list(range(first_seq, self.last_seq + 1))
         for store in range(len(self.maps)):
-            revert(self.maps[store], self._changes_of(store, seqs))
+            self._show_pins(store, revert(self.maps[store], self._changes_of(store, seqs)))
         for seq in seqs:
             self._journal.pop(seq, None)
         self._unpublished.clear()
@@ -184,6 +184,9 @@ class Shard:
                 earlier.shrink()
         self._journal.setdefault(seq, {})[store] = changes
         self.last_seq = seq
+        self._show_pins(store, changes)
+
+    def _show_pins(self, store: int, changes: Changes) -> None:
         for pasts in self._pins.values():
             past = pasts.get(store)
             if past is not None:

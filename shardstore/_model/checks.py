@@ -17,7 +17,10 @@ def shown(value: object) -> str:
         return f"an integer of {value.bit_length()} bits"
     if isinstance(value, list | tuple | dict | set):
         return f"a {type(value).__name__} of {len(value)} items"
-    return repr(value)[:_SHOWN_CHARACTERS]
+    try:
+        return repr(value)[:_SHOWN_CHARACTERS]
+    except Exception:
+        return f"a {type(value).__name__}"
 
 
 def as_integer(value: Any) -> int | None:

@@ -13,6 +13,7 @@ from shardstore.errors import InputError
 
 V = TypeVar("V")
 
+DEFAULT_MAX_BYTES = 2**30
 POLICIES = ("set", "set_if_not_exists", "add", "min", "max", "set_sum", "append")
 VALUE_TYPES = ("int64", "bigint", "float64", "bigdecimal", "string", "bytes", "record")
 NUMBER_POLICIES = ("add", "min", "max", "set_sum")
@@ -74,7 +75,7 @@ class Store(Generic[V]):
         value_type: str = "bigint",
         *,
         windows: Iterable[Window] = (),
-        max_bytes: int | None = 2**30,
+        max_bytes: int | None = DEFAULT_MAX_BYTES,
     ) -> None:
         name = plain_text("a store's name", name)
         if not name:

@@ -67,17 +67,13 @@ class Channel(FrameProtocol):
         """For a request that has no reply."""
         self.send_frame(pack([0, *request]))
 
-    def ask(
-        self, *request: object, if_unwanted: Callable[[Any], None] | None = None
-    ) -> "asyncio.Future[Any]":
-        """`if_unwanted` gets a result that comes after its future was cancelled."""
+    def ask(self, *request: object) -> "asyncio.Future[Any]":
         future = asyncio.get_running_loop().create_future()
 
         def on_reply(result: Any, error: ShardstoreError | None) -> None:
             if future.done():
-                if error is None and if_unwanted is not None:
-                    if_unwanted(result)
-            elif error is None:
+                return
+            if error is None:
                 future.set_result(result)
             else:
                 future.set_exception(error)

@@ -1,19 +1,18 @@
 """The engine behind `shardstore.connect`. It routes and packs its writes, and mirrors the node's chain."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from ssl import SSLContext
 from typing import Any
+from weakref import WeakSet
 
 from shardstore._actors.engine import Engine, Entries, Feed, KeyRange, Pin
 from shardstore._actors.frames import FRAME_BYTES_MAX
 from shardstore._actors.jobs import BlockChanges, Event, Job
 from shardstore._core.batch import Batch, empty_batch
 from shardstore._core.chain import clock_to_wire
-from shardstore._core.codec import unpack
 from shardstore._core.merge import applied_to
 from shardstore._core.schema import KEY_BYTES_MAX
 from shardstore._core.shard import PUBLISHED, TIP
@@ -21,9 +20,9 @@ from shardstore._model.store import Catalog
 from shardstore._node import protocol
 from shardstore._node.address import Address
 from shardstore._node.channel import CONNECT_SECONDS, Channel
+from shardstore._node.remote_feed import RemoteFeed
 from shardstore.errors import LimitError, ShardstoreError, UnavailableError
 
-_READS_IN_FLIGHT_MAX = 32
 _KEY_CHARACTERS_PER_GET = protocol.READ_FRAME_BYTES_MAX // 8
 
 
@@ -60,19 +59,22 @@ class Client(Engine):
         self._is_writer = False
         self._unanswered_writes = 0
         self._hurried = True
-        self._reads = asyncio.Semaphore(_READS_IN_FLIGHT_MAX)
+        self._reads = asyncio.Semaphore(protocol.READS_IN_FLIGHT_MAX - 1)  # so no subscribe is held up
+        self._feeds: WeakSet[RemoteFeed] = WeakSet()
         channel.frame_bytes_max = FRAME_BYTES_MAX
         channel.request_bytes_max = protocol.READ_FRAME_BYTES_MAX
         channel.on_head = self._on_head
         channel.on_lost = self.stop
 
     async def leave(self) -> None:
-        """Wait for the node to free the writer's place, so that the next connection can have it at once."""
+        """Subscribers get their last events, and the next connection can be the writer at once."""
         self.stop()
-        if self._is_writer:
-            with suppress(ShardstoreError, TimeoutError):
-                async with asyncio.timeout(CONNECT_SECONDS):
+        last_seq = self.gate.published
+        with suppress(ShardstoreError, TimeoutError):
+            async with asyncio.timeout(CONNECT_SECONDS):
+                if self._is_writer:
                     await self._channel.ask("release")
+                await asyncio.gather(*[feed.fetch_until(last_seq) for feed in self._feeds])
 
     def _on_head(self, head: Any) -> None:
         self.gate.published, self.position, update = head
@@ -128,7 +130,7 @@ class Client(Engine):
             frame = self._channel.frame(number, request)
         except LimitError as error:
             # Asked of the node all the same, so that the refusal takes its turn among the replies.
-            frame = self._channel.frame(number, ("refuse", f"{job.name()}: {error}"))
+            frame = self._channel.frame(number, ("refuse", request[0] == "seal", f"{job.name()}: {error}"))
         self._unanswered_writes += 1
         self.gate.tip_settled = self._hurried = False
         self._channel.send(number, frame, partial(self._on_written, job, on_result))
@@ -162,9 +164,21 @@ class Client(Engine):
     # Reading.
 
     async def _ask(self, *request: object, if_unwanted: Callable[[Any], None] | None = None) -> Any:
-        async with self._reads:
+        """A cancelled request counts until the node has answered it. `if_unwanted` then gets the result."""
+        await self._reads.acquire()
+        try:
             self.check_running()
-            return await self._channel.ask(*request, if_unwanted=if_unwanted)
+            reply = self._channel.ask(*request)
+        except BaseException:
+            self._reads.release()
+            raise
+        reply.add_done_callback(lambda _: self._reads.release())
+        try:
+            return await asyncio.shield(reply)
+        except asyncio.CancelledError:
+            if if_unwanted is not None:
+                reply.add_done_callback(lambda _: reply.exception() or if_unwanted(reply.result()))
+            raise
 
     async def _fetch(self, pin: int, store: int, keys: list[str]) -> list[object]:
         keys = [key if len(key) <= KEY_BYTES_MAX else "" for key in keys]  # neither can be present
@@ -212,7 +226,9 @@ class Client(Engine):
                 self.unpin(scan)
 
     def feed(self, stores: list[int], after: str | None) -> Feed:
-        return _RemoteFeed(self, self._channel, stores, after)
+        feed = RemoteFeed(self._channel, stores, after)
+        self._feeds.add(feed)
+        return feed
 
     async def stats(self) -> dict[str, Any]:
         return dict(await self._ask("stats"))
@@ -228,49 +244,3 @@ def _fitting(keys: list[str]) -> list[str]:
         if characters > _KEY_CHARACTERS_PER_GET:
             return keys[:count]
     return keys
-
-
-class _RemoteFeed:
-    """Asks for events only when it has none, so a slow consumer fills no buffer here."""
-
-    def __init__(self, client: Client, channel: Channel, stores: list[int], after: str | None) -> None:
-        self._client = client
-        self._channel = channel
-        self._loop = asyncio.get_running_loop()
-        self._events: deque[Any] = deque()
-        self._subscribed = channel.ask("subscribe", stores, after and after[:256])
-        self._request: asyncio.Future[Any] | None = None
-        self._closed = False
-
-    async def next(self) -> Event | None:
-        try:
-            while not self._events and not self._closed:
-                if self._request is None:
-                    number = await asyncio.shield(self._subscribed)
-                    self._request = self._request or self._channel.ask("events", number)
-                request = self._request
-                events = await asyncio.shield(request)
-                if self._request is request:
-                    self._request = None
-                    self._events.extend(events)
-        except ShardstoreError:
-            if not (self._closed or self._client.closing):
-                raise
-        return (
-            protocol.event_from_wire(unpack(self._events.popleft()))
-            if self._events and not self._closed
-            else None
-        )
-
-    def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self._subscribed.add_done_callback(self._end)
-
-    def _end(self, subscribed: "asyncio.Future[Any]") -> None:
-        if subscribed.exception() is None:
-            self._channel.tell("end", subscribed.result())
-
-    def abandon(self) -> None:
-        if not self._closed and self._channel.lost is None and not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self.close)

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from shardstore._api.opening import DEFAULT_SHARDS, DEFAULT_UNDO_BLOCKS
 from shardstore._core.routing import SHARDS_MAX
 from shardstore._model.checks import shown
-from shardstore._model.store import Store
+from shardstore._model.store import DEFAULT_MAX_BYTES, Store
 from shardstore._model.window import Window
 from shardstore._node.address import Address, parse_address
 from shardstore._node.protocol import READ_FRAME_BYTES_MAX
@@ -46,7 +46,7 @@ class StoreSection(Section):
     policy: str
     value_type: str
     windows: list[WindowSection] = []
-    max_bytes: Count | Literal["none"] = 2**30
+    max_bytes: Count | Literal["none"] = DEFAULT_MAX_BYTES
 
 
 class TlsSection(Section):
@@ -179,6 +179,8 @@ def _explained(problem: Any) -> tuple[str, str]:
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
     if problem["type"] == "missing":
         return key, "this key is missing. Add it."
+    if key == "sinks":
+        return key, "there may be several. Start each with [[sinks]], in double brackets."
     if problem["type"] != "extra_forbidden":
         wanted = "Input should be a table" if "dict" in problem["msg"] else problem["msg"]
         given = "" if place[-1] == "url" else f", not {shown(problem['input'])}"

@@ -14,7 +14,7 @@ from shardstore._actors.log import logger
 from shardstore._api.database import Database
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
-from shardstore._node.indexing import SinkPlan, SourcePlan, opened_sinks, to_each
+from shardstore._node.plans import SinkPlan, SourcePlan, opened_sinks, to_each
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.runner import Run
 from shardstore.errors import InputError, UnavailableError
@@ -33,8 +33,9 @@ class Indexer:
                 "pipeline", "a pipeline and a [source] need each other. Give both, or neither."
             )
         if (self.pipeline is None) == (not document.stores):
+            given = "both are" if document.stores else "neither is"
             raise config.mistake(
-                "stores", "declare stores as [stores.NAME], or name a pipeline, but not both."
+                "stores", f"declare stores as [stores.NAME], or name a pipeline; {given} here."
             )
         if document.workers and self.pipeline is None:
             raise config.mistake(

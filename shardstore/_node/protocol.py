@@ -11,6 +11,7 @@ from shardstore._model.clock import Clock
 VERSION = 1
 HELLO_BYTES_MAX = 4096
 READ_FRAME_BYTES_MAX = 1 << 20  # for a connection that is not the writer
+READS_IN_FLIGHT_MAX = 16  # then the node takes no more frames from that connection
 GET_KEYS_MAX = 4096
 REPLY_BYTES = 4 << 20  # a reply takes no more values or events once it has this many bytes
 

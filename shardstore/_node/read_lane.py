@@ -126,10 +126,11 @@ class ReadLane:
         if (handle := self._handles.pop(number, None)) is not None:
             handle.close()
 
-    def subscribe(self, stores: list[Any], after: str | None) -> int:
+    def subscribe(self, stores: list[Any], after: str | None) -> list[int]:
         indexes = sorted({self._store(store) for store in stores})
         self._check_room()
-        return self._keep(_Subscription(self._coordinator.feed(indexes, after), indexes, self._spawn))
+        feed = self._coordinator.feed(indexes, after)
+        return [self._keep(_Subscription(feed, indexes, self._spawn)), feed.seq]
 
     async def watch(self) -> None:
         """Its reply brings the head, as every reply does."""

@@ -30,7 +30,7 @@ WRITES: dict[str, tuple[tuple[type, ...], ...]] = {
     "abort": (),
     "undo": ((int,),),
     "tip": ((int,), (list,)),
-    "refuse": ((str,),),
+    "refuse": ((bool,), (str,)),
     "hurry": (),
     "resume": (),
     "release": (),

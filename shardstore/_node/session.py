@@ -21,7 +21,6 @@ from shardstore.errors import InputError, LimitError, ShardstoreError, Unavailab
 
 HELLO_SECONDS = 10
 _STRANGERS_MAX = 128
-_READS_IN_FLIGHT_MAX = 16
 _FRAMES_BETWEEN_YIELDS = 256
 _FAREWELL_SECONDS = 5
 
@@ -114,7 +113,7 @@ class Session(FrameProtocol):
                 self._finishing
                 or self._unread_since is not None
                 or self._burst >= _FRAMES_BETWEEN_YIELDS
-                or self._reads_in_flight >= _READS_IN_FLIGHT_MAX
+                or self._reads_in_flight >= protocol.READS_IN_FLIGHT_MAX
                 or self._writes.queued_bytes >= (limits.queued_bytes if self._writes.is_writer else 4096)
             )
 
@@ -181,6 +180,8 @@ class Session(FrameProtocol):
                 f"the node speaks protocol {protocol.VERSION}, not {version}. Upgrade the older side."
             )
         right = hub.access.right_of(token)
+        if right is None and not token:
+            raise InputError("the node needs a token. Pass token=, or in a shell set SHARDSTORE_TOKEN.")
         if right is None:
             raise InputError("the node refused the token. Give the one that it was started with.")
         if len(hub.peers) >= hub.limits.connections:

@@ -56,7 +56,7 @@ class WriteLane:
                 answer = await getattr(self, f"_{request.name}")(*request.arguments)
             except ShardstoreError as error:
                 answer = partial(_raise, error)
-                self._note_failure(request.name, error)
+                self._note_failure(request, error)
             self._requests.popleft()
             if request.number:
                 self._answers.append((request._replace(arguments=[]), answer or _nothing))
@@ -104,8 +104,9 @@ class WriteLane:
             self._hub.writer = None
             self._hub.writer_left.fire()
 
-    def _note_failure(self, name: str, error: ShardstoreError) -> None:
-        if name == "seal":
+    def _note_failure(self, request: Request, error: ShardstoreError) -> None:
+        name = request.name
+        if name == "seal" or (name == "refuse" and request.arguments[0]):
             self._discard_open()
             self._open_failure = error
         elif name in ("commit", "undo", "refuse"):
@@ -202,7 +203,7 @@ class WriteLane:
 
         return answer
 
-    async def _refuse(self, reason: str) -> None:
+    async def _refuse(self, is_seal: bool, reason: str) -> None:
         raise LimitError(reason)
 
     async def _abort(self) -> None:

@@ -60,7 +60,7 @@ def call(step: Step, clock: Clock, inputs: dict[str, Any]) -> object:
                 raise InputError(
                     "a `def` handler returned a coroutine. Make it an `async def`, and await it."
                 )
-            return reusable(result)
+            return _checked_result(step, result)
     except Exception as error:
         _note_place(error, step, clock)
         raise
@@ -69,7 +69,7 @@ def call(step: Step, clock: Clock, inputs: dict[str, Any]) -> object:
 async def call_async(step: Step, clock: Clock, inputs: dict[str, Any]) -> object:
     try:
         with decimal.localcontext(_CONTEXT):
-            return reusable(await _invoke(step, inputs))
+            return _checked_result(step, await _invoke(step, inputs))
     except Exception as error:
         _note_place(error, step, clock)
         raise
@@ -78,6 +78,12 @@ async def call_async(step: Step, clock: Clock, inputs: dict[str, Any]) -> object
 def _invoke(step: Step, inputs: dict[str, Any]) -> Any:
     by_keyword = {name: inputs[name] for name in step.by_keyword}
     return step.module.function(*[inputs[name] for name in step.positional], **by_keyword)
+
+
+def _checked_result(step: Step, result: object) -> object:
+    if result is not None and step.module.store is not None and "out" not in step.inputs:
+        raise InputError("a store module's result is not stored. Take the parameter `out`, and write to it.")
+    return reusable(result)
 
 
 def _note_place(error: Exception, step: Step, clock: Clock) -> None:

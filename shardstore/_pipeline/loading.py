@@ -16,7 +16,8 @@ def load_pipeline(reference: str) -> Pipeline:
         filename, name = reference, ""
     path = Path(filename)
     if not path.is_file() or path.suffix != ".py":
-        raise InputError(f"{filename} is not a Python file. Name the .py file that defines a Pipeline.")
+        fault = "is not a Python file" if path.exists() else "does not exist"
+        raise InputError(f"{filename} {fault}. Name the .py file that defines a Pipeline.")
     found = {key: value for key, value in vars(_imported(path)).items() if isinstance(value, Pipeline)}
     if not name and len(found) == 1:
         (name,) = found
@@ -24,7 +25,10 @@ def load_pipeline(reference: str) -> Pipeline:
     if pipeline is None:
         if not found:
             raise InputError(f"{filename} defines no Pipeline. Add `pipeline = Pipeline()` and its modules.")
-        raise InputError(f"{filename} has the pipelines {', '.join(found)}. Pick one as {filename}:NAME.")
+        raise InputError(
+            f"{filename} has no Pipeline named {name or 'pipeline'!r}, only {', '.join(found)}. "
+            f"Pick one as {filename}:NAME."
+        )
     pipeline._check()
     if not pipeline.stores:
         raise InputError(f"{filename}: the pipeline has no store. Declare one with @pipeline.store.")

@@ -5,7 +5,7 @@ import pickle
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shardstore._actors.disk import DiskThread
 from shardstore._actors.owner import Owner, outlast
@@ -22,7 +22,7 @@ RUN_BLOCKS_MAX = 1024
 
 
 class _Run(NamedTuple):
-    """`drawn` is `None` for a piece that the worker reads itself."""
+    """The events in `drawn` are pickled. It is `None` for a piece that the worker reads itself."""
 
     drawn: list[Drawn] | None
     finished: "asyncio.Task[bytes]"
@@ -38,7 +38,7 @@ async def draw_ahead(source: Source, assignment: Assignment, workers: object) ->
                 yield drawn
         return
     owner = Owner(pool_of(workers))
-    ahead = _LookAhead(await owner.start(), pickled)
+    ahead = _LookAhead(await owner.start(), pickled, "events" in assignment.exports)
     producer = asyncio.create_task(ahead.produce(source, pieces), name="shardstore look-ahead")
     try:
         while (run := await ahead.next_run()) is not None:
@@ -59,10 +59,11 @@ async def draw_ahead(source: Source, assignment: Assignment, workers: object) ->
 
 
 class _LookAhead:
-    def __init__(self, pool: Pool, assignment: bytes) -> None:
+    def __init__(self, pool: Pool, assignment: bytes, keeps_events: bool) -> None:
         self.runs: deque[_Run] = deque()
         self._pool = pool
         self._assignment = assignment
+        self._keeps_events = keeps_events
         self._waiting: list[Drawn] = []
         self._run_blocks = 1
         self._changed = Wakeup()
@@ -76,7 +77,7 @@ class _LookAhead:
             else:
                 await self._produce_pieces(iter(pieces))
         except Exception as error:
-            self._error = self._error or error  # raised in its turn, after the blocks before it
+            self._error = error  # raised in its turn, after the blocks before it
         finally:
             self._ended = True
             self._changed.fire()
@@ -94,7 +95,7 @@ class _LookAhead:
     async def _produce_blocks(self, source: Source) -> None:
         async with aclosing(draw(source)) as blocks:
             async for drawn in blocks:
-                self._waiting.append(drawn)
+                self._waiting.append(_pickled(drawn))
                 if drawn.blocking or len(self._waiting) >= self._run_blocks:
                     self._dispatch_waiting()
                     await asyncio.sleep(0)
@@ -103,8 +104,6 @@ class _LookAhead:
                     )
                 elif len(self._waiting) == 1:
                     self._changed.fire()  # takes effect only if the source now makes us wait
-                if self._error is not None:
-                    return
 
     async def _until_runs_below(self, count: int) -> None:
         while len(self.runs) >= count:
@@ -112,15 +111,7 @@ class _LookAhead:
 
     def _dispatch_waiting(self) -> None:
         drawn, self._waiting = self._waiting, []
-        try:
-            self._dispatch(drawn, _pickled(drawn))
-        except InputError:
-            for one in drawn:  # so that the blocks before the culprit are applied
-                try:
-                    self._dispatch([one], _pickled([one]))
-                except InputError as error:
-                    self._error, self._ended = error, True
-                    return
+        self._dispatch(drawn, pickle.dumps([(one.clock, one.events) for one in drawn]))
 
     def _dispatch(self, drawn: list[Drawn] | None, blocks: bytes) -> None:
         task = asyncio.create_task(self._pool.work((self._assignment, blocks, drawn is not None)))
@@ -154,16 +145,18 @@ class _LookAhead:
         if finished.blocks and finished.seconds > 0:
             fitting = int(self._pool.run_seconds * len(finished.blocks) / finished.seconds)
             self._run_blocks = max(1, min(fitting, RUN_BLOCKS_MAX))
-        return _drawn_from(finished, run.drawn)
+        return _drawn_from(finished, run.drawn, self._keeps_events)
 
     def run_applied(self) -> None:
         self.runs.popleft()
         self._changed.fire()
 
 
-def _drawn_from(finished: Finished, given: list[Drawn] | None) -> Iterable[Drawn]:
+def _drawn_from(finished: Finished, given: list[Drawn] | None, keeps_events: bool) -> Iterable[Drawn]:
     for at, (clock, results, batches, failure) in enumerate(finished.blocks):
         drawn = Drawn(Clock(*clock), None) if given is None else given[at]
+        if given is not None and (keeps_events or batches is None):
+            drawn = drawn._replace(events=pickle.loads(drawn.events))
         if batches is not None:
             ahead = Ahead(
                 {} if results is None else pickle.loads(results),
@@ -176,12 +169,12 @@ def _drawn_from(finished: Finished, given: list[Drawn] | None) -> Iterable[Drawn
         raise finished.failure.exception()
 
 
-def _pickled(drawn: list[Drawn]) -> bytes:
-    pairs: list[tuple[Clock, Any]] = [(one.clock, one.events) for one in drawn]
+def _pickled(drawn: Drawn) -> Drawn:
+    """At once, since the source may reuse its objects for the next block."""
     try:
-        return pickle.dumps(pairs, pickle.HIGHEST_PROTOCOL)
+        return drawn._replace(events=pickle.dumps(drawn.events, pickle.HIGHEST_PROTOCOL))
     except Exception as error:
         raise InputError(
-            f"block {drawn[0].clock.number}: its events cannot be pickled for a worker: {error}. "
+            f"block {drawn.clock.number}: its events cannot be pickled for a worker: {error}. "
             "Have the source give plain data or top-level classes, or use workers=0."
         ) from None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from shardstore._api.database import Database
 from shardstore._model.checks import shown
-from shardstore._model.store import Store
+from shardstore._model.store import DEFAULT_MAX_BYTES, Store
 from shardstore._model.window import Window
 from shardstore._pipeline.courier import OnEvent
 from shardstore._pipeline.graph import GIVEN, Module, ordered_steps
@@ -51,7 +51,7 @@ class Pipeline:
         *,
         name: str | None = None,
         windows: Iterable[Window] = (),
-        max_bytes: int | None = 2**30,
+        max_bytes: int | None = DEFAULT_MAX_BYTES,
     ) -> Callable[[Handler], Handler]:
         """Declare a module that writes the store of its name. The function is returned unchanged."""
         if callable(policy):

@@ -39,10 +39,11 @@ class Run:
         if not isinstance(db, Database):
             raise InputError(f"run needs an open database, not {shown(db)}. Use `async with ... as db`.")
         self.applied = self.skipped = self.undid = 0
+        self.last_skipped: int | None = None
         self._db = db
         self._engine = db._engine
-        self._steps = steps
         self._early, self._late = split_early(steps)
+        self._steps = self._early + self._late  # as with workers, so that the same module fails first
         self._indexes = {
             step.module.name: self._engine.catalog.index(step.module.store)
             for step in steps
@@ -63,6 +64,7 @@ class Run:
         check_source(source)
         if self._on_event is not None:
             self._courier = Courier(self._engine, self._on_event, self.stop)
+        self._engine.alarms.append(self.stop)  # or a quiet source would hide a queued block's failure
         try:
             try:
                 await self._feed(source)
@@ -71,6 +73,7 @@ class Run:
                 raise
             await self._finish(None)
         finally:
+            self._engine.alarms.remove(self.stop)
             if self._courier is not None:
                 self._courier.task.cancel()
                 await outlast(self._courier.task)
@@ -123,6 +126,7 @@ class Run:
         block = await self._enter(drawn.clock)
         if block is None:
             self.skipped += 1
+            self.last_skipped = drawn.clock.number
             if self.skipped % _SKIPS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
             return

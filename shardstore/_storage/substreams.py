@@ -17,7 +17,8 @@ from shardstore._storage.rows import zstd
 from shardstore.errors import InputError, LimitError, ShardstoreError
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_ENTRY, _DELETED_PREFIX = 0x0A, 0x12  # fields 1 and 2, length-delimited; also an entry's key and value
+_ENTRY = _KEY = 0x0A  # field 1 of the snapshot, and of an entry
+_DELETED_PREFIX = _VALUE = 0x12  # field 2
 _FIELD_BYTES_MAX = KEY_BYTES_MAX + 2 * VALUE_BYTES_MAX
 _INTEGER = re.compile(rb"[-+]?[0-9]{1,4000}")
 _NUMBER = re.compile(rb"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,9})?")
@@ -69,7 +70,7 @@ def entry_bytes(store: Store[Any], key: str, value: Any) -> bytes:
         raw = b"".join(item + b";" for item in items)
     else:
         raw = (b"sum:" if store.policy == "set_sum" else b"") + _text(value)
-    return _field(_ENTRY, _field(_ENTRY, key.encode()) + _field(_DELETED_PREFIX, raw))
+    return _field(_ENTRY, _field(_KEY, key.encode()) + _field(_VALUE, raw))
 
 
 def _check_exchangeable(store: Store[Any]) -> None:
@@ -122,7 +123,7 @@ def _entries(file: Path) -> Iterator[tuple[bytes, bytes]]:
             for tag, content in _fields(stream):
                 if tag == _ENTRY:  # a whole store's deleted prefixes are already applied
                     entry = dict(_fields(io.BytesIO(content)))
-                    yield entry.get(_ENTRY, b""), entry.get(_DELETED_PREFIX, b"")
+                    yield entry.get(_KEY, b""), entry.get(_VALUE, b"")
     except OSError as error:
         raise InputError(f"{file}: {error.strerror or error}. Name a .kv or .kv.zst file.") from None
     except (ValueError, EOFError, zstd.ZstdError) as error:

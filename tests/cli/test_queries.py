@@ -91,8 +91,10 @@ def test_exports_keep_text_as_text(state, tmp_path):
 @pytest.mark.parametrize("store", STORES, ids=lambda store: store.name)
 @pytest.mark.parametrize("form", ["kv", "kv.zst"])
 def test_a_snapshot_goes_out_and_comes_back(state, tmp_path, store, form):
-    cli("export", state, store.name, "--format", form, "-o", tmp_path)
-    snapshot = f"{store.name}={tmp_path}/0000000008-0000000005.{form}"
+    export = ["export", state, store.name, "--format", form, "-o", tmp_path / "out"]
+    cli(*export)
+    assert "its own folder" in refused(*export)
+    snapshot = f"{store.name}={tmp_path}/out/0000000008-0000000005.{form}"
     cli("import", tmp_path / "new", snapshot, "--policy", store.policy, "--value-type", store.value_type)
     assert cli("export", tmp_path / "new").stdout == cli("export", state, store.name).stdout
 

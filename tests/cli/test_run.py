@@ -199,3 +199,12 @@ def test_wrong_arguments_lose_nothing(tmp_path, logs):
     assert "for a URL" in refused(*run, logs, "--last-block", 5)
     assert "No such file" in refused(*run, logs, "--deltas", tmp_path / "nowhere/out.jsonl")
     assert logs.read_bytes() == before
+
+
+def test_a_source_from_before_the_history_gets_a_warning(logs, tmp_path):
+    write_transfers(tmp_path / "early.jsonl", blocks=5)
+    options = ["--state", tmp_path / "state", "--undo-blocks", 3]
+    for source, is_warned in [(logs, False), (logs, False), (tmp_path / "early.jsonl", True)]:
+        assert (
+            "fill a gap" in cli("run", EXAMPLES / "hourly_tokens.py", source, *options).stderr
+        ) == is_warned

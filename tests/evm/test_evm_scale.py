@@ -125,7 +125,7 @@ def test_memory_does_not_follow_the_size_of_a_file(tmp_path, small_sizes, monkey
     monkeypatch.setattr(runs, "SPOOLED_BATCH_UNITS", 64)
     monkeypatch.setattr(runs, "SORT_UNITS", 200)
     monkeypatch.setattr(runs, "PIECE_UNITS", 100)
-    rows = [row | {"data": row["data"] + "00" * 500} for row in etl_rows(generate(700))]
+    rows = [row | {"data": row["data"] + "00" * 500} for row in etl_rows(generate(1200))]
     if is_shuffled:
         random.Random(0).shuffle(rows)
     source = evm.read_logs(save(tmp_path, WRITERS[form](rows)))

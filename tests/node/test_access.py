@@ -32,7 +32,7 @@ async def test_tokens_over_tls(tmp_path):
                 await counting.commit_next(db, 1, wait=True)
 
         for token in (None, "", "wrong", "write-secre", "é"):
-            with pytest.raises(InputError, match="refused the token"):
+            with pytest.raises(InputError, match="refused the token" if token else "needs a token"):
                 await count(token=token, ssl=trusting)
         for context in (None, True):
             with pytest.raises(UnavailableError, match="TLS"):
@@ -43,7 +43,7 @@ async def test_tokens_over_tls(tmp_path):
 
         get = ["get", node.address, "counts", "total", "--tls-ca", tmp_path / "ca.pem"]
         assert cli(*get, SHARDSTORE_TOKEN="read-secret").stdout == "1\n"
-        assert "refused the token" in refused(*get)
+        assert "SHARDSTORE_TOKEN" in refused(*get)
         with httpx.Client(
             base_url=node.http.replace("http:", "https:"), verify=trusting, trust_env=False
         ) as web:

@@ -161,3 +161,12 @@ async def test_a_live_block_is_delivered_at_once_and_on_events_error_ends_the_wa
     async with shardstore.open(pipeline.stores, tmp_path) as db:
         with pytest.raises(KeyError, match="1"):
             await pipeline.run(db, live(), on_event=refuse)
+
+
+async def test_a_store_module_that_returns_instead_of_writing_is_refused():
+    pipeline = Pipeline()
+    pipeline.store(name="s")(lambda events: {"a": 1})
+    async with shardstore.open(pipeline.stores) as db:
+        with pytest.raises(InputError, match="Take the parameter `out`"):
+            await pipeline.run(db, [(Clock(1), [])])
+        assert db.head is None

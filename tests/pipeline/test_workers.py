@@ -62,6 +62,19 @@ async def test_workers_read_their_own_part_of_a_file(workers, tmp_path):
     assert await observed(pipeline, sources, tmp_path / "ahead", workers) == plain
 
 
+async def test_a_source_may_reuse_its_list(workers, tmp_path):
+    chain = list(chain_with_reorgs(200))
+
+    def reusing():
+        shared = []
+        for clock, events in chain:
+            shared[:] = events
+            yield clock, shared
+
+    plain = await observed(every_policy, [chain], tmp_path / "plain", 0)
+    assert await observed(every_policy, [reusing()], tmp_path / "ahead", workers) == plain
+
+
 def moods(odd_one, count=40):
     return [(Clock(number), odd_one if number == 25 else None) for number in range(1, count + 1)]
 

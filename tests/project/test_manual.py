@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -15,7 +16,7 @@ from shardstore import Store
 from shardstore._core.routing import shard_of
 from shardstore._core.schema import Schema
 from support.blocks import commit
-from support.commands import PYTHON, cli, environment
+from support.commands import PYTHON, environment
 from support.nodes import NodeProcess
 from support.paths import EXAMPLES, ROOT
 from support.transfers import write_transfers
@@ -103,10 +104,10 @@ async def test_scaling(scheduler, monkeypatch, tmp_path):
 
 def test_the_commands(tmp_path):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
-    write_transfers(tmp_path / "logs.jsonl", blocks=30)
     ((script, _),) = snippets("docs/cli.md", "sh")
-    for line in script.splitlines():
-        cli(*shlex.split(line)[1:], cwd=tmp_path)
+    python = shlex.quote(sys.executable)
+    aliases = f'python() {{ {python} "$@"; }}; shardstore() {{ {python} -P -m shardstore "$@"; }}\n'
+    subprocess.run(["sh", "-ec", aliases + script], env=environment(), check=True)
     assert (tmp_path / "state.csv").read_text().count("\nby_window,token:") > 0
 
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -157,3 +159,15 @@ async def test_real_reorgs_with_a_restart_at_every_point(tmp_path):
                 await pipeline.run(db, met)
                 assert await contents(db) == wanted
     assert (state, copy, undos) == (wanted, wanted, 3)
+
+
+async def test_closing_trims_a_log_that_was_not_yet_due(tmp_path):
+    def log_rows():
+        with closing(sqlite3.connect(tmp_path / "state.sqlite")) as connection:
+            return connection.execute("SELECT count(*) FROM log").fetchone()[0]
+
+    async with shardstore.open(counting.STORES, tmp_path, undo_blocks=2) as db:
+        for number in range(20):
+            await commit(db, number, (0, "set", f"blob:{number}", bytes(200_000)), store="last")
+        assert log_rows() == 20
+    assert log_rows() == 2

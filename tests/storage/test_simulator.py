@@ -9,5 +9,9 @@ def test_a_hundred_seeds_agree_with_the_model():
     assert min(seen.values()) >= 10, seen
 
 
+def test_a_disk_error_is_not_hidden_by_a_later_blocks_failure():
+    assert simulate(1253)["failing blocks"]
+
+
 def test_a_seed_reproduces_its_run():
     assert [simulate(seed) for seed in range(5)] == [simulate(seed) for seed in range(5)]

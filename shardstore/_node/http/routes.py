@@ -43,11 +43,16 @@ def application(hub: Hub, metrics: Metrics) -> Starlette:
         ),
         "/metrics": (routes.metrics, ()),
     }
+
+    def no_route(request: Request, error: Any) -> Response:
+        return _refusal(error.status_code, "InputError", f"use GET with /healthz, {', '.join(guarded)}.")
+
     return Starlette(
         routes=[
             Route("/healthz", routes.health),
             *(Route(path, routes.guard(*handling)) for path, handling in guarded.items()),
-        ]
+        ],
+        exception_handlers=dict.fromkeys((404, 405), no_route),
     )
 
 

@@ -109,6 +109,7 @@ class _Follower:
         self._owes_undo = False
         self._failures = 0
         self._reported_head: int | None = None
+        self._reported_start = False
 
     @property
     def _next(self) -> int:
@@ -129,6 +130,14 @@ class _Follower:
                         return
                     target = min(target, plan.last_block)
                 if self._next > target:
+                    if not self._given and not self._reported_start:
+                        self._reported_start = True
+                        report(
+                            logging.WARNING,
+                            "waiting for the first block",
+                            first=self._next,
+                            head=latest.number,
+                        )
                     self._failures = 0
                     await asyncio.sleep(plan.patience.poll_seconds)
                     continue

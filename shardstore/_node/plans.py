@@ -29,6 +29,8 @@ class SourcePlan:
 
     def open(self, db: Database | None) -> Source:
         """Nothing is read until it is iterated, so without a database this only checks the plan."""
+        if not all(self.places):
+            raise InputError("a source is empty, as from a variable that is not set. Name files or a URL.")
         if self.is_live():
             if len(self.places) > 1:
                 raise InputError(
