@@ -8,7 +8,7 @@ import json
 from demo import branch
 
 if __name__ == "__main__":
-    for clock, logs in branch("a", None, range(1, 401)):
+    for clock, logs in branch("a", None, range(1, 101)):
         for log in logs:
             row = {
                 "block_number": clock.number,

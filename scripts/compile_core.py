@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,9 @@ setup(name="shardstore", packages=[], ext_modules=extensions)
 
 def compile_core(package: Path, scratch: Path) -> list[Path]:
     """Returns the extension modules, which lie under `scratch`."""
+    compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
+    if compiler and not shutil.which(compiler.split()[0]):  # or half a minute goes on making C
+        raise subprocess.CalledProcessError(1, compiler, f"there is no C compiler {compiler}".encode())
     shutil.copytree(package, scratch / "shardstore", ignore=shutil.ignore_patterns("__pycache__", "*.so"))
     (scratch / "shardstore" / "__init__.py").write_text("")  # the core needs none of the rest
     (scratch / "setup.py").write_text(_SETUP)

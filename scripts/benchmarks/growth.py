@@ -125,7 +125,7 @@ async def _grow_past_a_snapshot(folder: str, crashed: str, count: int) -> float:
         async def write_while(snapshotting: bool, most: int | None = None) -> int:
             blocks = 0
             while writer._snapshotting == snapshotting and blocks != most:
-                await write(db, [rng.randrange(count) for _ in range(_BLOCK_KEYS)])
+                await write(db, [rng.randrange(count) for _ in range(min(_BLOCK_KEYS, count // 50))])
                 blocks += 1
                 check(blocks < 2000 + count // 100, "snapshots do not come and go")
             return blocks

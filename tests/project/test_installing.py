@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -52,9 +53,11 @@ def check_installed(requirement, build, folder, **variables):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 def test_a_wheel_is_compiled(project, tmp_path):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", project, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("shardstore-*.whl")
-    assert not list(project.rglob("*.so"))
+    folder = Path(os.environ.get("TEST_WHEEL_FOLDER", tmp_path))
+    if folder == tmp_path:
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", project, cwd=tmp_path)
+    (wheel,) = folder.glob("shardstore-*.whl")
+    assert not list(project.rglob("*.so")), "an extension beside the sources would shadow them"
     shutil.rmtree(project)
     check_installed(wheel, "compiled", tmp_path)
 
