@@ -46,7 +46,7 @@ def main(
     json_file: Path | None,
     plot: Path | None,
 ) -> None:
-    """Measure shardstore. With no section named, all run, which takes about 20 minutes."""
+    """Measure shardstore. With no section named, all run, which takes half an hour or more."""
     build = "compiled" if shardstore.COMPILED else "INTERPRETED"
     print(
         f"shardstore {build}, Python {platform.python_version()}, {os.cpu_count()} cores, median of {rounds}"

@@ -68,7 +68,15 @@ async def _stages(file: Path) -> list[float]:
                 async with shardstore.open(pipeline.stores, path) as db:
                     await pipeline.run(db, source)
             figures.append(timing.seconds)
-    return [*figures, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024]
+    return [*figures, _peak_bytes()]
+
+
+def _peak_bytes() -> int:
+    """On Linux, `ru_maxrss` starts from the parent's."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def log_files(bench: Bench) -> None:
