@@ -84,7 +84,8 @@ def log_files(bench: Bench) -> None:
         bench.heading("Log files: skipped. Give --logs with cryo's Parquet, or a CSV of one day of one pool.")
     for file in bench.log_files:
         with tempfile.TemporaryDirectory() as folder:
-            for times in (1, *sorted({bench.sized(10, least=2), bench.sized(100, least=2)})):
+            factors = (10, 100) if file.suffix == ".parquet" else (10,)  # the CSV's tiny blocks are slow
+            for times in (1, *sorted({bench.sized(factor, least=2) for factor in factors})):
                 copy = file if times == 1 else _repeated(file, times, folder)
                 rounds = [in_fresh_process(_stages, copy) for _ in range(min(bench.rounds, 3))]
                 logs, read, decode, memory, disk, peak = map(statistics.median, zip(*rounds, strict=True))
