@@ -122,6 +122,7 @@ def test_pieces_hold_their_own_data_and_no_more(tmp_path, write):
     ("form", "is_shuffled"), [("csv", False), ("gzip", True), ("reply", True), ("parquet", True)]
 )
 def test_memory_does_not_follow_the_size_of_a_file(tmp_path, small_sizes, monkeypatch, form, is_shuffled):
+    monkeypatch.setattr(content, "CHUNK_BYTES", 30_000)  # each chunk costs an index entry of 1 to 2 kB
     monkeypatch.setattr(runs, "SPOOLED_BATCH_UNITS", 64)
     monkeypatch.setattr(runs, "SORT_UNITS", 200)
     monkeypatch.setattr(runs, "PIECE_UNITS", 100)
