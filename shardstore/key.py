@@ -1,5 +1,7 @@
 """Keys are segments joined by colons: `PoolDayData:19727:0xabc` has three."""
 
+import operator
+
 from shardstore.errors import InputError
 
 __all__ = [
@@ -46,10 +48,10 @@ def try_last_segment(key: str) -> str | None:
 
 def try_segment_at(key: str, index: int) -> str | None:
     """The segment at `index`, or `None` if there is none."""
-    if not isinstance(key, str) or not isinstance(index, int):
+    try:
+        return str.split(key, ":")[operator.index(index)]
+    except (IndexError, TypeError):
         return None
-    segments = key.split(":")
-    return segments[index] if -len(segments) <= index < len(segments) else None
 
 
 def join(*segments: str | int) -> str:

@@ -3,6 +3,7 @@
 import pickle
 from collections import Counter
 
+import numpy
 import pytest
 
 import shardstore
@@ -56,6 +57,8 @@ def test_keys():
         "0xabc",
     )
     assert [key.try_segment_at(text, at) for at in (-1, 3, -4)] == ["0xabc", None, None]
+    assert key.try_segment_at(text, numpy.int64(-1)) == "0xabc"
+    assert [key.try_segment_at(*odd) for odd in [(5, 0), (b"a", 0), (text, "0"), (text, 2**70)]] == [None] * 4
     assert (key.try_first_segment("a"), key.try_last_segment("a:")) == ("a", "")
     assert Window("H", 3600).key(Clock(1, 7300), "x", 5) == "H:2:x:5"
 
