@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,22 +33,26 @@ def _running(command: list[str], log: Path, ready: str) -> Iterator[tuple[int, s
             process.terminate()
 
 
+def config_text(stores: Iterable[Store[Any]], tables: str = "", **settings: object) -> str:
+    """A node's TOML file, for the tests too."""
+    lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items() if value is not None]
+    for store in stores:
+        windows = ", ".join(
+            f'{{segment="{w.segment}", seconds={w.seconds}, keep={w.keep}}}' for w in store.windows
+        )
+        lines += [
+            f"[stores.{json.dumps(store.name)}]",
+            f'policy = "{store.policy}"\nvalue_type = "{store.value_type}"\nwindows = [{windows}]',
+            f"max_bytes = {json.dumps('none' if store.max_bytes is None else store.max_bytes)}",
+        ]
+    return "\n".join([*lines, tables, ""])
+
+
 @contextmanager
 def durable_node(stores: list[Store[Any]], shards: int = 2) -> Iterator[Node]:
     with tempfile.TemporaryDirectory() as folder:
-        lines = ['listen = "tcp://127.0.0.1:0"', 'path = "state"', f"shards = {shards}"]
-        for store in stores:
-            windows = ", ".join(
-                f'{{segment = "{one.segment}", seconds = {one.seconds}}}' for one in store.windows
-            )
-            lines += [
-                f"[stores.{store.name}]",
-                f'policy = "{store.policy}"',
-                f'value_type = "{store.value_type}"',
-            ]
-            lines += [f"windows = [{windows}]", 'max_bytes = "none"']
         config = Path(folder, "node.toml")
-        config.write_text("\n".join(lines))
+        config.write_text(config_text(stores, listen="tcp://127.0.0.1:0", path="state", shards=shards))
         command = [sys.executable, "-P", "-m", "shardstore", "serve", str(config)]
         with _running(command, Path(folder, "log"), '"serving"') as (pid, line):
             yield Node(json.loads(line)["listen"], pid)

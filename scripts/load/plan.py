@@ -8,7 +8,7 @@ from itertools import accumulate
 from shardstore import Clock, Store, Window
 
 HOUR = Window("hour", 3600)
-STORE = Store("counts", "add", "bigint", windows=[HOUR])
+STORE = Store("counts", "add", "bigint", windows=[HOUR], max_bytes=None)
 _FIRST_SEGMENTS = 16
 _DISTINCT_BLOCKS = 509  # drawing keys for every block would load the writer more than the node
 

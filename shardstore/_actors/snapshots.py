@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable
 
 from shardstore._actors.coordinator import Coordinator
 from shardstore._actors.engine import KeyRange
-from shardstore._storage.records import Manifest, packed_chunk
+from shardstore._storage.records import CHUNK_KEYS, Manifest, packed_chunk
 
 LOG_BYTES_MIN = 1 << 20
 TIMES_THE_LATER_LOG = 4
-CHUNK_KEYS = 4096
 _BYTES_OF_AN_EVENT = 1024  # replaying even an empty block costs about as much as this many bytes
 
 

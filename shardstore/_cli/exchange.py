@@ -82,10 +82,8 @@ def _whole_or_absent(path: Path | None) -> Iterator[IO[bytes]]:
 
 
 def _snapshot_path(db: Database, view: View, output: Path | None, form: str) -> Path | None:
-    if output is None or (output.suffix in (".kv", ".zst") and not output.is_dir()):
-        return output
-    if output.exists() and not output.is_dir():  # a pipe or a device
-        return output
+    if output is None or (not output.is_dir() and (output.exists() or output.suffix in (".kv", ".zst"))):
+        return output  # a file, a pipe or a device
     if view.clock is None:
         raise InputError("there are no blocks to name the snapshot after. Give -o a file's name.")
     name = substreams.name_for(db._engine.published.first_number, view.clock.number)

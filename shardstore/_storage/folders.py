@@ -11,11 +11,9 @@ from shardstore._model.position import new_epoch, position_text
 from shardstore._storage.layout import FILE_NAME, explained
 from shardstore._storage.lock import FolderLock
 from shardstore._storage.reader import StateReader
-from shardstore._storage.records import Manifest, Settings, packed_chunk
+from shardstore._storage.records import CHUNK_KEYS, Manifest, Settings, packed_chunk
 from shardstore._storage.writer import create_file, place_file
 from shardstore.errors import InputError
-
-_CHUNK_KEYS = 4096
 
 
 @contextmanager
@@ -54,8 +52,8 @@ def create_from_values(
     def chunks() -> Iterator[bytes]:
         for name, values in stores.items():
             keys = sorted(values)
-            for start in range(0, len(keys), _CHUNK_KEYS):
-                run = keys[start : start + _CHUNK_KEYS]
+            for start in range(0, len(keys), CHUNK_KEYS):
+                run = keys[start : start + CHUNK_KEYS]
                 yield packed_chunk(name, run, [values[key] for key in run])
 
     position = position_text(new_epoch(), 1)

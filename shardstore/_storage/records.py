@@ -9,6 +9,7 @@ from shardstore._core.windows import Drop
 from shardstore._model.clock import Clock
 from shardstore._model.store import Catalog
 
+CHUNK_KEYS = 4096
 _COMMIT = 0
 _UNDO = 1
 

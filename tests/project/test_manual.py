@@ -16,7 +16,7 @@ from shardstore import Store
 from shardstore._core.routing import shard_of
 from shardstore._core.schema import Schema
 from support.blocks import commit
-from support.commands import PYTHON, environment
+from support.commands import environment, python
 from support.nodes import NodeProcess
 from support.paths import EXAMPLES, ROOT
 from support.transfers import write_transfers
@@ -62,7 +62,7 @@ def node_port(tmp_path):
 
 def test_the_readme():
     ((code, output),) = snippets("README.md")
-    done = subprocess.run([*PYTHON, "-c", code], env=environment(), capture_output=True, text=True)
+    done = python("-c", code)
     assert (done.stdout, done.stderr) == (output, "")
 
 
@@ -105,8 +105,8 @@ async def test_scaling(scheduler, monkeypatch, tmp_path):
 def test_the_commands(tmp_path):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     ((script, _),) = snippets("docs/cli.md", "sh")
-    python = shlex.quote(sys.executable)
-    aliases = f'python() {{ {python} "$@"; }}; shardstore() {{ {python} -P -m shardstore "$@"; }}\n'
+    executable = shlex.quote(sys.executable)
+    aliases = f'python() {{ {executable} "$@"; }}; shardstore() {{ {executable} -P -m shardstore "$@"; }}\n'
     subprocess.run(["sh", "-ec", aliases + script], env=environment(), check=True)
     assert (tmp_path / "state.csv").read_text().count("\nby_window,token:") > 0
 

@@ -1,25 +1,17 @@
 """The demo, the benchmark and the load test work. Their figures are not judged here."""
 
 import json
-import subprocess
 
 import pytest
 
 from benchmarks.__main__ import SECTIONS
-from support.commands import PYTHON, environment
+from support.commands import environment, python
 from support.paths import EXAMPLES, shared
-
-
-def python(*arguments, cwd, **variables):
-    command = [*PYTHON, *map(str, arguments)]
-    done = subprocess.run(command, cwd=cwd, env=environment(**variables), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_the_demo(tmp_path):
     search = f"{environment()['PYTHONPATH']}:{EXAMPLES}"
-    output = python(EXAMPLES / "demo.py", cwd=tmp_path, PYTHONPATH=search)
+    output = python(EXAMPLES / "demo.py", cwd=tmp_path, PYTHONPATH=search).stdout
     assert "reorg: back to block 800" in output
     assert "equals a run that never saw the orphans" in output
 
@@ -40,7 +32,7 @@ def test_a_section_of_the_benchmark(section, tmp_path):
 
 def test_the_load_test(tmp_path):
     options = ["--seconds", 2, "--reorg-rate", 0.2, "--readers", 3, "--subscribers", 2, "--block-writes", 200]
-    assert "equals the model" in python("-m", "load", *options, cwd=tmp_path)
+    assert "equals the model" in python("-m", "load", *options, cwd=tmp_path).stdout
     result = json.loads((tmp_path / "loadtest.json").read_text())
     assert result["blocks_undone"] and result["subscriber_events"] and result["reads_per_second"]
     assert (tmp_path / "loadtest.png").read_bytes().startswith(b"\x89PNG")

@@ -21,17 +21,21 @@ def environment(**extra):
     return {**clean, "PYTHONPATH": os.pathsep.join(map(str, search)), "COLUMNS": "200", **extra}
 
 
-def cli(*arguments, status=0, cwd=None, **variables):
+def python(*arguments, status=0, cwd=None, **variables):
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
+        [*PYTHON, *map(str, arguments)],
         env=environment(**variables),
         cwd=cwd,
         capture_output=True,
         text=True,
         timeout=120,
     )
-    assert done.returncode == status, done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def cli(*arguments, **options):
+    return python("-m", "shardstore", *arguments, **options)
 
 
 def refused(*arguments, **options):

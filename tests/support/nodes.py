@@ -8,23 +8,10 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.servers import config_text
 from shardstore._node.config import Config
 from shardstore._node.node import Node
 from support.commands import COMMAND, children_running, environment, is_gone, start, wait_until
-
-
-def config_text(stores, tables="", **settings):
-    lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items() if value is not None]
-    for store in stores:
-        windows = ", ".join(
-            f'{{segment="{w.segment}", seconds={w.seconds}, keep={w.keep}}}' for w in store.windows
-        )
-        lines += [
-            f"[stores.{json.dumps(store.name)}]",
-            f'policy = "{store.policy}"\nvalue_type = "{store.value_type}"\nwindows = [{windows}]',
-            f"max_bytes = {json.dumps('none' if store.max_bytes is None else store.max_bytes)}",
-        ]
-    return "\n".join([*lines, tables, ""])
 
 
 class NodeProcess:
