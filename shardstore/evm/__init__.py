@@ -9,6 +9,7 @@ from shardstore.evm._decoders import (
     uniswap_v3_swaps,
 )
 from shardstore.evm._event import DecodedLog, Event
+from shardstore.evm._filter import Factory, Filter
 from shardstore.evm._follow import follow
 from shardstore.evm._log import Log
 from shardstore.evm._read_logs import read_logs
@@ -17,6 +18,8 @@ __all__ = [
     "DecodedLog",
     "Erc20Transfer",
     "Event",
+    "Factory",
+    "Filter",
     "Log",
     "UniswapV2Swap",
     "UniswapV3Swap",
