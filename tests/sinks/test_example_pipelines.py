@@ -57,6 +57,10 @@ async def test_balances_agree_with_the_transfers_that_ethereum_etl_decoded(targe
         if (row["block_number"], row["log_index"]) not in nfts:
             wanted[f"{row['token_address']}:{row['from_address']}"] -= int(row["value"])
             wanted[f"{row['token_address']}:{row['to_address']}"] += int(row["value"])
+    for log in map(json.loads, logs.read_text().splitlines()):
+        if log["address"] == WETH and (sign := {"0xe1ff": 1, "0x7fcf": -1}.get(log["topics"][0][:6])):
+            wanted[f"{WETH}:0x{log['topics'][1][26:]}"] += sign * int(log["data"], 16)
+            wanted[f"{WETH}:0x{'0' * 40}"] -= sign * int(log["data"], 16)
     await index(ERC20, evm.read_logs(logs), target)
     assert wanted and await target.live(ERC20["balances"]) == dict(wanted)
 
