@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import shardstore
-from benchmarks import backfill, files, growth, node, reads, writes
+from benchmarks import backfill, decoding, files, growth, node, reads, writes
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -24,6 +24,7 @@ SECTIONS = {
     "node": node.through_a_node,
     "workers": backfill.workers,
     "files": files.log_files,
+    "decoding": decoding.events,
 }
 
 

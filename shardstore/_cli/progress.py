@@ -30,7 +30,7 @@ async def showing_progress(db: Database, run: Run, source: object) -> AsyncItera
     console, started = Console(stderr=True), time.monotonic()
 
     def bar() -> Table:
-        share = getattr(source, "_progress", lambda: None)()
+        share = getattr(source, "share_read", lambda: None)()
         done = run.applied + run.skipped
         speed = done / max(time.monotonic() - started, 1e-3)
         text = f"block {db.head.number}, {done:,} done, {speed:,.0f}/s" if db.head else "reading"

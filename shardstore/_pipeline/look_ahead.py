@@ -5,6 +5,7 @@ import pickle
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import NamedTuple
 
 from shardstore._actors.disk import DiskThread
@@ -13,7 +14,8 @@ from shardstore._actors.wakeup import Wakeup
 from shardstore._core.batch import batch_from_wire
 from shardstore._model.clock import Clock
 from shardstore._pipeline.pools import Pool, WorkerLost, pool_of
-from shardstore._pipeline.sources import Ahead, Drawn, Source, draw
+from shardstore._pipeline.sources import Ahead, Drawn, Source, blocks_of, tallied
+from shardstore._pipeline.tally import NOTING
 from shardstore._pipeline.worker import Assignment, Finished
 from shardstore.errors import InputError, UnavailableError
 
@@ -28,12 +30,19 @@ class _Run(NamedTuple):
     finished: "asyncio.Task[bytes]"
 
 
-async def draw_ahead(source: Source, assignment: Assignment, workers: object) -> AsyncGenerator[Drawn]:
+def draw_ahead(source: Source, assignment: Assignment, workers: object) -> AsyncGenerator[Drawn]:
+    if assignment.steps:
+        exports = {*assignment.exports, NOTING.module.name}
+        assignment = replace(assignment, steps=[NOTING, *assignment.steps], exports=exports)
+    return tallied(_worked_on(source, assignment, workers))
+
+
+async def _worked_on(source: Source, assignment: Assignment, workers: object) -> AsyncGenerator[Drawn]:
     pickled = assignment.pickled()
-    split = getattr(source, "_pieces", None)
-    pieces = None if split is None else split()
+    split = getattr(source, "pieces", None)
+    pieces = split() if callable(split) else None
     if pieces is None and not assignment.steps:
-        async with aclosing(draw(source)) as blocks:
+        async with aclosing(blocks_of(source)) as blocks:
             async for drawn in blocks:
                 yield drawn
         return
@@ -93,7 +102,7 @@ class _LookAhead:
             await disk.close(getattr(pieces, "close", lambda: None))
 
     async def _produce_blocks(self, source: Source) -> None:
-        async with aclosing(draw(source)) as blocks:
+        async with aclosing(blocks_of(source)) as blocks:
             async for drawn in blocks:
                 self._waiting.append(_pickled(drawn))
                 if drawn.blocking or len(self._waiting) >= self._run_blocks:

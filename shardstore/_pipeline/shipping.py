@@ -20,7 +20,7 @@ class SourceFile(NamedTuple):
 def source_files(module_names: Iterable[str]) -> dict[str, SourceFile]:
     """The named modules and the loaded ones that lie beside them, unless they are installed libraries."""
     installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    roots = {_import_root(name) for name in module_names} - {None}
+    roots = {_import_root(name) for name in module_names if name.partition(".")[0] != "shardstore"} - {None}
     files = {}
     for name, module in list(sys.modules.items()):
         root = _import_root(name)

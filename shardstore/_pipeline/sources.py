@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from contextlib import aclosing
 from typing import Any, NamedTuple
 
 from shardstore._core.batch import Batch
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
 from shardstore._pipeline.calling import reusable
+from shardstore._pipeline.tally import NOTING, tallying
 from shardstore.errors import InputError
 
 Source = Iterable[tuple[Clock, Any]] | AsyncIterable[tuple[Clock, Any]]
@@ -46,7 +48,25 @@ def checked_pair(item: Any) -> tuple[Clock, Any]:
     return item[0], reusable(item[1])
 
 
-async def draw(source: Source) -> AsyncGenerator[Drawn]:
+async def tallied(blocks: AsyncGenerator[Drawn]) -> AsyncGenerator[Drawn]:
+    """Counts what decoders leave out of each block: in a worker, and while the consumer has the block."""
+    async with aclosing(blocks):
+        with tallying() as tally:
+            async for drawn in blocks:
+                if drawn.ahead is not None:
+                    tally.noted += drawn.ahead.results.pop(NOTING.module.name, ())
+                try:
+                    yield drawn
+                finally:
+                    if tally.noted:
+                        tally.count(drawn.clock.number)
+
+
+def draw(source: Source) -> AsyncGenerator[Drawn]:
+    return tallied(blocks_of(source))
+
+
+async def blocks_of(source: Source) -> AsyncGenerator[Drawn]:
     """An iterator that this makes is closed with it; one that the caller passed stays the caller's."""
     if isinstance(source, AsyncIterable):
         stream = aiter(source)

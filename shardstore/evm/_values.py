@@ -11,6 +11,7 @@ from decimal import Decimal
 
 TOPICS_MAX = 4
 INTEGER_MAX = 2**63 - 1
+ADDRESS_PADDING = "0x" + "00" * 12
 
 _HEX = re.compile(r"(0x|\\x)?([0-9a-f]*)")
 _DECIMAL = re.compile(r"[0-9]{1,30}(\.[0-9]{1,30})?(e[+-]?[0-9]{1,3})?")

@@ -1,8 +1,10 @@
 """The decoders read their own layout, and no other that shares the topic."""
 
+import copy
 import json
 import pickle
 import random
+import re
 
 import eth_abi
 import pytest
@@ -184,3 +186,43 @@ def test_odd_offsets_and_lengths_are_left_out_without_an_error():
 def test_a_wrong_declaration(arguments, message):
     with pytest.raises(InputError, match=message):
         evm.Event(*arguments)
+
+
+@pytest.mark.parametrize("padding", [0, 3, 27])
+def test_a_last_string_may_lack_its_padding(padding):
+    event = evm.Event("Memo(uint256 id, string text)")
+    data = b"".join(number.to_bytes(32) for number in (7, 64, 5)) + b"hello" + bytes(padding)
+    logs = [evm.Log(1, CONTRACT, (event.topic,), one) for one in (data[:100], data + b"!", data)]
+    assert [one.args for one in event.decode(logs)] == [{"id": 7, "text": "hello"}]
+
+
+def test_a_decoded_log_keeps_its_log_beside_its_three_fields():
+    log = emitted("Transfer(address,address,uint256)", PARTIES, ["uint256"], [5])
+    (found,) = evm.Event(TRANSFER).decode([log])
+    assert found.log is log
+    assert (len(found), found._fields) == (3, ("ordinal", "address", "args"))
+    assert repr(found).startswith("DecodedLog(ordinal=7, ")
+    for twin in (pickle.loads(pickle.dumps(found)), copy.deepcopy(found), found._replace(ordinal=7)):
+        assert (type(twin), twin, twin.log) == (evm.DecodedLog, found, log)
+    assert evm.DecodedLog(*found).log is None
+
+
+def test_the_error_shows_how_to_pick_among_events_of_one_signature():
+    def variant(**changes):
+        return ENTRY | {"inputs": [*ENTRY["inputs"][:2], ENTRY["inputs"][2] | changes]}
+
+    plain = ENTRY | {"inputs": [{"type": one["type"]} for one in ENTRY["inputs"]]}
+    abi = [ENTRY, variant(indexed=True), variant(name="wad"), ENTRY | {"anonymous": True}, plain]
+    with pytest.raises(InputError, match="several events") as caught:
+        evm.Event(abi, name="Transfer")
+    offered = re.findall('"(.*?)"', str(caught.value))
+    log = emitted("Transfer(address,address,uint256)", PARTIES, ["uint256"], [5])
+    logs = [
+        log,
+        log._replace(topics=(*log.topics, word(6)), data=b""),
+        log._replace(topics=PARTIES, data=(7).to_bytes(32)),
+        log._replace(topics=log.topics[:1], data=bytes(95) + b"\x08"),
+    ]
+    found = [[one.args.popitem() for one in evm.Event(abi, name=name).decode(logs)] for name in offered]
+    assert found == [[("value", 5)], [("value", 6)], [("wad", 5)], [("value", 7)], [("arg2", 8)]]
+    assert evm.Event(abi, name="Transfer(address indexed, address indexed, uint indexed)").decode(logs[1:2])

@@ -53,7 +53,7 @@ def small_sizes(monkeypatch):
 
 
 def through_workers(source):
-    pieces = [pickle.dumps(piece) for piece in source._pieces()]
+    pieces = [pickle.dumps(piece) for piece in source.pieces()]
     return [block for piece in pieces for block in pickle.loads(piece)]
 
 
@@ -103,10 +103,10 @@ def test_pieces_hold_their_own_data_and_no_more(tmp_path, write):
     chain = generate(400, logs_max=60)
     rows = cryo_rows(chain)
     source = evm.read_logs(path := save(tmp_path, write(rows)))
-    progress, pieces = [source._progress()], []
-    for piece in source._pieces():
+    progress, pieces = [source.share_read()], []
+    for piece in source.pieces():
         pieces.append(pickle.dumps(piece))
-        progress.append(source._progress())
+        progress.append(source.share_read())
     size = path.stat().st_size
     path.unlink()
     parts = [list(pickle.loads(piece)) for piece in pieces]
@@ -115,7 +115,7 @@ def test_pieces_hold_their_own_data_and_no_more(tmp_path, write):
     assert all(3000 < sum(len(logs) for _, logs in part) < 5000 for part in parts[:-1])
     assert sum(map(len, pieces)) < 1.5 * size
     assert progress == sorted(set(progress))
-    assert (progress[0], source._progress()) == (0, 1)
+    assert (progress[0], source.share_read()) == (0, 1)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ async def test_workers_read_their_own_part_of_a_file(workers, tmp_path):
     write_transfers(tmp_path / "all.jsonl", blocks=100, per_block=150)
     pipeline = load_pipeline(str(EXAMPLES / "transaction_counts.py"))
     sources = [evm.read_logs(tmp_path / name) for name in ("few.jsonl", "all.jsonl")]
-    assert len(list(sources[1]._pieces())) > 1
+    assert len(list(sources[1].pieces())) > 1
     plain = await observed(pipeline, sources, tmp_path / "plain", 0)
     assert await observed(pipeline, sources, tmp_path / "ahead", workers) == plain
 

@@ -9,7 +9,7 @@ import shardstore
 from support.commands import PYTHON, start
 from support.paths import ROOT
 
-LAYERS = ["errors", "key", "_model", "_core", "_storage", "_actors", "_api", "_pipeline"]
+LAYERS = ["errors", "key", "_omissions", "_model", "_core", "_storage", "_actors", "_api", "_pipeline"]
 LAYERS += ["evm", "sinks", "_node", "_cli"]
 
 
@@ -36,7 +36,7 @@ def test_every_package_has_a_layer():
 def test_a_layer_imports_only_those_below_it(layer):
     below = LAYERS[: LAYERS.index(layer) + 1]
     if layer in ("evm", "sinks"):
-        below = [layer, *shardstore.__all__, None]
+        below = [layer, "_omissions", *shardstore.__all__, None]
     elif layer in ("_node", "_cli"):
         below += [*shardstore.__all__, None]
     for file, (top, *rest) in imports(layer):

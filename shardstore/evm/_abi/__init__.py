@@ -1,1 +1,1 @@
-"""Decoding of any event: `declaration` reads signatures and ABIs, and `codec` calls eth-abi."""
+"""Decoding of any event: `declaration` reads signatures and ABIs, and `codec` plans with `readers`."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -36,11 +37,15 @@ class Parameter(NamedTuple):
     components: tuple["Parameter", ...]
     indexed: bool
 
-    def type(self, substitutes: Mapping[str, str] | None = None) -> str:
+    def type(self) -> str:
         """The canonical type, as it is hashed."""
         if self.base == "tuple":
-            return f"({','.join(part.type(substitutes) for part in self.components)}){self.dimensions}"
-        return (substitutes or {}).get(self.base, self.base) + self.dimensions
+            return f"({','.join(part.type() for part in self.components)}){self.dimensions}"
+        return self.base + self.dimensions
+
+    def written(self) -> str:
+        base = f"({', '.join(part.written() for part in self.components)})" if self.components else self.base
+        return " ".join(filter(None, (base + self.dimensions, self.indexed * "indexed", self.name)))
 
 
 class Declaration(NamedTuple):
@@ -51,6 +56,15 @@ class Declaration(NamedTuple):
     @property
     def signature(self) -> str:
         return f"{self.name}({','.join(parameter.type() for parameter in self.parameters)})"
+
+    @property
+    def topic_count(self) -> int:
+        return (not self.anonymous) + sum(parameter.indexed for parameter in self.parameters)
+
+    def written(self) -> str:
+        """As in Solidity, which tells apart the events of one signature."""
+        parameters = ", ".join(parameter.written() for parameter in self.parameters)
+        return f"event {self.name}({parameters}){self.anonymous * ' anonymous'}"
 
 
 def _inputs(text: str, depth: int) -> list[dict[str, Any]]:
@@ -125,18 +139,47 @@ def _entries(source: object) -> list[Mapping[str, Any]]:
     return [*declared, *(one for one in source if isinstance(one, Mapping) and one.get("type") == "event")]
 
 
-def declaration_of(source: object, name: str | None) -> Declaration:
-    """`name` picks one of an ABI's events, by its name or its signature."""
-    events = [
-        Declaration(str(entry.get("name")), _parameters(entry.get("inputs"), 0), bool(entry.get("anonymous")))
-        for entry in _entries(source)
+def _declaration(entry: Mapping[str, Any]) -> Declaration:
+    parameters = _parameters(entry.get("inputs"), 0)
+    return Declaration(str(entry.get("name")), parameters, bool(entry.get("anonymous")))
+
+
+def declarations_of(source: object) -> list[Declaration]:
+    return list(dict.fromkeys(map(_declaration, _entries(source))))
+
+
+def _as_declared(events: list[Declaration], text: str) -> list[Declaration]:
+    """The events that a declaration stands for. It may leave out the parameters' names."""
+    if exact := [event for event in events if event.written() == text]:
+        return exact
+    try:
+        wanted = _declaration(_entry_of_text(text))
+    except InputError:
+        return []
+    return [
+        event
+        for event in events
+        if (event.signature, event.anonymous) == (wanted.signature, wanted.anonymous)
+        and all(
+            theirs.indexed == mine.indexed and mine.name in ("", theirs.name)
+            for theirs, mine in zip(event.parameters, wanted.parameters, strict=True)
+        )
     ]
-    chosen = [event for event in dict.fromkeys(events) if name in (None, event.name, event.signature)]
+
+
+def pick(events: list[Declaration], name: str | None) -> Declaration:
+    """One of an ABI's events, by its name, its signature or its declaration."""
+    chosen = [event for event in events if name in (None, event.name, event.signature)]
+    chosen = chosen or _as_declared(events, str(name))
     if len(chosen) == 1:
         return chosen[0]
-    known = ", ".join(event.signature for event in (chosen or events)[:30]) or "none"
+    signatures = Counter(event.signature for event in events)
+    known = ", ".join(
+        f'"{event.signature if signatures[event.signature] == 1 else event.written()}"'
+        for event in (chosen or events)[:30]
+    )
     problem = "several events" if chosen else "no event"
     raise InputError(
         f"The ABI has {problem}{'' if name is None else f' named {shown(name)}'}. "
-        f"Pass the name or the signature of one as name=. It has: {known}."
+        f"Pass one of its events as name=. It has: {known or 'none'}."
     )

@@ -40,13 +40,13 @@ class LogFiles:
 
     def __iter__(self) -> Iterator[tuple[Clock, list[Log]]]:
         dropped: Counter[str] = Counter()
-        with closing(self._pieces()) as pieces:
+        with closing(self.pieces()) as pieces:
             for piece in pieces:
                 yield from piece.blocks(dropped)
         if dropped.total():
             report(logging.INFO, "left out logs", **+dropped)
 
-    def _pieces(self) -> Generator[Piece, None, None]:
+    def pieces(self) -> Generator[Piece, None, None]:
         """Picklable iterables of whole blocks, which together give what iterating the source gives.
 
         The first one takes a pass over all the files.
@@ -68,7 +68,7 @@ class LogFiles:
                 yield piece
             self._done = 1.0
 
-    def _progress(self) -> float | None:
+    def share_read(self) -> float | None:
         """How far the latest iteration is, from 0 to 1. Any thread may ask."""
         if (done := self._done) is not None:
             return _FIRST_PASS_SHARE + (1 - _FIRST_PASS_SHARE) * done
