@@ -36,6 +36,7 @@ class Mark(NamedTuple):
     """How far a table is. A new one has no position."""
 
     position: str | None
+    block: int | None
     timestamp: int | None
     keep_closed: bool
 
@@ -52,6 +53,8 @@ class Catalog:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self.retyped: list[str] = []  # the tables that `prepare` dropped
+        self.new_archives: list[SinkTable] = []  # those that keep closed windows from `prepare` on
 
     async def prepare(self, stores: Sequence[Store[Any]], keep_closed: bool) -> list[SinkTable]:
         """Finds or creates each store's table."""
@@ -69,9 +72,10 @@ class Catalog:
         return tables
 
     async def marks(self, tables: Sequence[SinkTable]) -> list[Mark]:
-        statement = f"SELECT table_name, position, block_time, keep_closed FROM {self._tables}"
-        found = {row[0]: Mark(row[1], row[2], bool(row[3])) for row in await self._connection.run(statement)}
-        return [found.get(table.name, Mark(None, None, False)) for table in tables]
+        statement = f"SELECT table_name, position, block_number, block_time, keep_closed FROM {self._tables}"
+        rows = await self._connection.run(statement)
+        found = {name: Mark(at, block, time, bool(keeps)) for name, at, block, time, keeps in rows}
+        return [found.get(table.name, Mark(None, None, None, False)) for table in tables]
 
     async def move(self, tables: Sequence[SinkTable], position: str, clock: Clock | None) -> None:
         number, timestamp, block_id = (clock.number, clock.timestamp, clock.id) if clock else (None,) * 3
@@ -113,6 +117,8 @@ class Catalog:
         connection, store = self._connection, table.store
         columns = await connection.columns_of(table.name)
         archives = int(keep_closed and bool(store.windows))
+        if archives and (columns is None or entry is None or not entry.keep_closed):
+            self.new_archives.append(table)
         if columns is not None:
             if entry is None or not set(table.shape.columns) - {"item"} <= set(columns):
                 raise self._in_the_way(table.name)
@@ -124,6 +130,7 @@ class Catalog:
                 await connection.run(statement, entry.keep_closed or archives, table.name)
                 return
             await connection.run(f"DROP TABLE {connection.reference(table.name)}")
+            self.retyped.append(table.name)
         await connection.create(table.shape)
         row = (table.name, escaped(store.name), store.policy, store.value_type, archives, *[None] * 4)
         await connection.upsert(_TABLES, [row], list(_TABLES.columns)[1:])

@@ -1,11 +1,12 @@
 """`sinks.open`."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from shardstore import Database, InputError, Store
-from shardstore.sinks._sink import Sink
+from shardstore.sinks._sink import Sink, running
+from shardstore.sinks._tables import SqlTables
 from shardstore.sinks._urls import connection_to
 
 
@@ -39,7 +40,7 @@ def open(
         )
     if not isinstance(keep_closed, bool):
         raise InputError(f"keep_closed must be True or False, not a {type(keep_closed).__name__}.")
-    return _running(Sink(connection, db), _chosen(db, stores), keep_closed)
+    return running(SqlTables(connection, db, _chosen(db, stores), keep_closed), db)
 
 
 def _chosen(db: Database, stores: Any) -> list[Store[Any]]:
@@ -52,12 +53,3 @@ def _chosen(db: Database, stores: Any) -> list[Store[Any]]:
         db[store]  # refuses an unknown store, and lists the known ones
     names = {store if isinstance(store, str) else store.name for store in named}
     return [store for store in db.stores if store.name in names]
-
-
-@asynccontextmanager
-async def _running(sink: Sink, stores: list[Store[Any]], keep_closed: bool) -> AsyncIterator[Sink]:
-    try:
-        await sink._start(stores, keep_closed)
-        yield sink
-    finally:
-        await sink._close()

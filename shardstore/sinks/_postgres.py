@@ -1,6 +1,8 @@
 """One schema of a PostgreSQL database, through asyncpg."""
 
 import hashlib
+import re
+import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, ClassVar
@@ -9,14 +11,23 @@ import asyncpg
 
 from shardstore import InputError, ShardstoreError, StateError, UnavailableError
 from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Connection, Row, Shape, quoted
+from shardstore.sinks._login import Login
 
-_CONNECT_SECONDS = 30
 _STATEMENT_SECONDS = 600
 _CLOSE_SECONDS = 5
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 # SQLSTATE: the connection, a deadlock, resources, a lock's time-out, a shutdown, the system, a standby.
 _PASSING_STATES = ("08", "40", "53", "55P03", "57", "58", "25006")
 _NO_PRIVILEGE = "42501"
+# PgBouncer gives all its errors the state of a broken connection.
+_POOLER_REFUSAL = re.compile("authentication failed|no such (user|database)|unsupported startup parameter")
+# Until a table is analysed, the planner takes each key for one row in 200, and would scan it for a few
+# dozen keys. The price that is then put on a scan would set off the JIT compiler. (`jit` itself
+# stays: asyncpg saves and restores it, which would make a local value last.)
+_BEGIN = (
+    f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';"
+    " SET LOCAL enable_seqscan = off; SET LOCAL jit_above_cost = -1"
+)
 # Exact numbers and records travel as text, and are cast by the server.
 _ARRAY_TYPES = {"int64": "bigint", "float64": "float8", "bytes": "bytea"}
 
@@ -33,58 +44,71 @@ class PostgresConnection(Connection):
         "record": "jsonb",
     }
 
-    def __init__(self, url: str, place: str, secrets: list[str]) -> None:
+    def __init__(self, login: Login, place: str) -> None:
         self.place = place
-        self._url = url
-        self._secrets = secrets
+        self._login = login
         self._session: Any = None
         self._schema = ""
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
+        """Nothing outlives it on the server, since a pooler may give the next one another session."""
         try:
             await self._begin()
+            if self._login.search_path is not None:
+                await self.run("SELECT set_config('search_path', $1, true)", self._login.search_path)
+            self._schema = self._schema or await self._current_schema()
             # An advisory lock, because at first there is no table to lock.
             lock = int.from_bytes(_hash(f"shardstore {self._schema}")[:8], signed=True)
-            await self.run("SELECT pg_advisory_xact_lock($1)", lock)
+            await self._execute(f"SELECT pg_advisory_xact_lock({lock})")
             yield
-            await self.run("COMMIT")
+            await self._execute("COMMIT")
         except BaseException:
             self._hang_up()  # which rolls back, and cannot be cancelled
             raise
 
     async def _begin(self) -> None:
-        begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'"
         if self._session is not None:
             with suppress(*_FAILURES):  # the server may have restarted, or ended an idle session
-                await self._session.execute(begin)
+                await self._session.execute(_BEGIN)
                 return
             self._hang_up()
         await self._connect()
-        try:
-            await self._session.execute(begin)
-        except _FAILURES as error:
-            raise self._explained(error) from None
+        await self._execute(_BEGIN)
 
     async def _connect(self) -> None:
         try:
+            # Without the cache, statements have no names to clash in a pooler, and no plans to go stale.
             self._session = await asyncpg.connect(
-                self._url, timeout=_CONNECT_SECONDS, command_timeout=_STATEMENT_SECONDS
+                **self._login.arguments, command_timeout=_STATEMENT_SECONDS, statement_cache_size=0
             )
+            link = self._session._transport.get_extra_info("socket")  # asyncpg has no option for these
+            if link.family != socket.AF_UNIX:
+                for option in self._login.socket_options:
+                    link.setsockopt(*option)
         except (*_FAILURES, ValueError, OverflowError) as error:
-            if _may_pass(error) and not isinstance(error, ValueError | OverflowError):
+            is_mistake = isinstance(error, ValueError | OverflowError) or _POOLER_REFUSAL.search(str(error))
+            if _may_pass(error) and not is_mistake:
                 raise self._explained(error) from None
             raise InputError(
                 f"{self._told(error)} Check the URL's user, password, database and options."
             ) from None
-        if not self._schema:
-            ((schema,),) = await self.run("SELECT current_schema()")
-            if schema is None:
-                raise InputError(
-                    f"sink {self.place}: no schema of the search path exists and may be used. "
-                    "Create one, and end the URL with ?search_path=NAME."
-                )
-            self._schema = schema
+
+    async def _current_schema(self) -> str:
+        ((schema,),) = await self.run("SELECT current_schema()")
+        if schema is None:
+            raise InputError(
+                f"sink {self.place}: no schema of the search path exists and may be used. "
+                "Create one, and end the URL with ?search_path=NAME."
+            )
+        return str(schema)
+
+    async def _execute(self, statements: str) -> None:
+        """One round trip, where `run` takes two."""
+        try:
+            await self._session.execute(statements)
+        except _FAILURES as error:
+            raise self._explained(error) from None
 
     async def run(self, statement: str, *arguments: object) -> list[Row]:
         try:
@@ -146,7 +170,7 @@ class PostgresConnection(Connection):
 
     def _told(self, error: Exception) -> str:
         reason = str(error).partition("\n")[0] or type(error).__name__
-        for secret in self._secrets:
+        for secret in self._login.secrets:
             reason = reason.replace(secret, "***")
         return f"sink {self.place}: {reason.rstrip('.')}."
 

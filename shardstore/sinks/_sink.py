@@ -1,37 +1,17 @@
-"""Moves a target's tables from the position that they hold to the database's head.
+"""Moves an output from the position that it holds to the database's head. Every output resumes by this.
 
-Positions are opaque, so an event that is handed in cannot be placed before or after the tables. It only
-prompts a step. A step locks the target, reads the positions there, and takes what followed them from the
-database itself. So repeats, gaps, a lost reply to a commit and a second sink all come to the same rows.
+Positions are opaque, so an event that is handed in cannot be placed before or after the output. It only
+prompts a step. A step locks the output, reads the positions there, and takes what followed them from the
+database itself. So repeats, gaps, a lost reply to a commit and a second sink all come to the same content.
 """
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, suppress
-from typing import Any, Protocol
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from typing import Protocol
 
-import structlog
-
-from shardstore import (
-    Commit,
-    Database,
-    HistoryError,
-    InputError,
-    StateError,
-    Store,
-    UnavailableError,
-    Undo,
-    View,
-)
-from shardstore.sinks._catalog import Catalog, Mark
-from shardstore.sinks._changes import Changes
-from shardstore.sinks._connection import Connection
-from shardstore.sinks._table import SinkTable
-
-_LOGGER = logging.getLogger("shardstore.sinks")
-_LOGGER.addHandler(logging.NullHandler())
-_log = structlog.wrap_logger(_LOGGER, wrapper_class=structlog.stdlib.BoundLogger)
+from shardstore import Commit, Database, HistoryError, InputError, UnavailableError, Undo, View
+from shardstore.sinks._output import Output
 
 
 class _Subscription(Protocol):
@@ -46,11 +26,9 @@ class Sink:
     After an error or a cancellation the tables are at a whole event, and the next call goes on from there.
     """
 
-    def __init__(self, connection: Connection, db: Database) -> None:
-        self._connection = connection
+    def __init__(self, output: Output, db: Database) -> None:
+        self._output = output
         self._db = db
-        self._catalog = Catalog(connection)
-        self._tables: list[SinkTable] = []
         self._turn = asyncio.Lock()
         self._closed = False
         self._position = ""
@@ -92,7 +70,7 @@ class Sink:
                 raise
 
     def __repr__(self) -> str:
-        return f"<Sink {self._connection.place} position={self._position!r}>"
+        return f"<Sink {self._output.place} position={self._position!r}>"
 
     async def _follow_until_behind(self) -> bool:
         """Whether the events came to their end."""
@@ -113,9 +91,9 @@ class Sink:
             await prompts.aclose()
         return True
 
-    async def _start(self, stores: Sequence[Store[Any]], keep_closed: bool) -> None:
-        async with self._connection.transaction():
-            self._tables = await self._catalog.prepare(stores, keep_closed)
+    async def _start(self) -> None:
+        async with self._output.transaction():
+            await self._output.prepare()
             self._position, self._covered = await self._step()
 
     async def _close(self) -> None:
@@ -131,19 +109,17 @@ class Sink:
                     await prompts.aclose()
                 await self._drop_feed()
             finally:
-                await self._connection.close()
+                await self._output.close()
 
     def _check_open(self) -> None:
         if self._closed:
-            raise UnavailableError(
-                f"sink {self._connection.place} is closed. Use it inside its `async with`."
-            )
+            raise UnavailableError(f"sink {self._output.place} is closed. Use it inside its `async with`.")
 
     async def _catch_up(self) -> None:
         async with self._turn:
             self._check_open()
             try:
-                async with self._connection.transaction():
+                async with self._output.transaction():
                     position, covered = await self._step()
                     self._attempted = position
             except BaseException:
@@ -158,101 +134,93 @@ class Sink:
 
     async def _step(self) -> tuple[str, set[str]]:
         """Returns the new position, and those of the events that led to it."""
-        marks = dict(zip(self._tables, await self._catalog.marks(self._tables), strict=True))
-        positions = {mark.position for mark in marks.values()}
+        positions = await self._output.positions()
         if positions != {self._position}:
             await self._drop_feed()
         async with AsyncExitStack() as stack:
             try:
-                # Pinned under the target's lock, so that no other sink can have gone beyond it.
+                # Pinned under the output's lock, so that no other sink can have gone beyond it.
                 view = await stack.enter_async_context(self._db.view())
             except UnavailableError:
                 if self._feed is None:
                     raise
-                return await self._finish(self._feed, marks)
+                return await self._finish(self._feed)
             covered = {view.position}
             feed = self._feed
             if feed is None:
                 self._feed = self._subscribe(view.position)
             for position in positions - {view.position}:
-                group = {table: mark for table, mark in marks.items() if mark.position == position}
                 events = await self._events_between(position, view.position, feed)
                 if events is None:
-                    await self._refill(group, position, view)
+                    await self._skip(position, view)
                 else:
-                    await self._write(group, events)
+                    await self._output.write(position, events)
                     covered.update(event.position for event in events)
             return view.position, covered
 
     def _subscribe(self, after: str) -> _Subscription:
-        return self._db.subscribe([table.store.name for table in self._tables], after=after)
+        return self._db.subscribe(self._output.stores, after=after)
 
     async def _events_between(
         self, start: str | None, end: str, feed: _Subscription | None
     ) -> list[Commit | Undo] | None:
         """`None` if the database does not have them. A `feed` stands at `start`, and is left at `end`."""
         if feed is not None:
-            if (events := await self._read(feed, end)) is not None:
+            if (events := await _read(feed, end, self._output)) is not None:
                 return events
             await self._drop_feed()
             self._feed = self._subscribe(end)
-        if start is None:
-            return None
-        fresh = self._subscribe(start)
-        try:
-            return await self._read(fresh, end)
-        finally:
-            await fresh.aclose()
+        return None if start is None else await events_between(self._db, self._output, start, end)
 
-    async def _read(self, feed: _Subscription, end: str) -> list[Commit | Undo] | None:
-        events = []
-        with suppress(HistoryError):
-            async for event in feed:
-                events.append(event)
-                if event.position == end:
-                    return events
-            raise self._closed_early()
-        return None
-
-    async def _finish(self, feed: _Subscription, marks: dict[SinkTable, Mark]) -> tuple[str, set[str]]:
+    async def _finish(self, feed: _Subscription) -> tuple[str, set[str]]:
         """A closed database gives no view, but a subscription still yields the last events."""
         try:
             events = [event async for event in feed]
         except HistoryError:
-            raise self._closed_early() from None
+            raise _closed_early(self._output) from None
         if not events:
             return self._position, self._covered
-        await self._write(marks, events)
+        await self._output.write(self._position, events)
         return events[-1].position, {event.position for event in events}
 
-    def _closed_early(self) -> UnavailableError:
-        return UnavailableError(
-            f"sink {self._connection.place}: the database closed before the sink had caught up. "
-            "Open both again."
-        )
+    async def _skip(self, position: str | None, view: View) -> None:
+        is_running = bool(self._position)
+        if is_running and position not in (self._position, self._attempted):
+            raise self._output.taken_over(position)
+        await self._output.skip_to(position, view, is_own=is_running)
 
-    async def _write(self, marks: dict[SinkTable, Mark], events: list[Commit | Undo]) -> None:
-        for table, mark in marks.items():
-            changes = Changes(table.store, mark.keep_closed, mark.timestamp)
-            for event in events:
-                changes.add(event)
-            await table.write(changes)
-        await self._catalog.move(list(marks), events[-1].position, events[-1].clock)
 
-    async def _refill(self, marks: dict[SinkTable, Mark], position: str | None, view: View) -> None:
-        place = self._connection.place
-        if self._position and position not in (self._position, self._attempted):
-            raise StateError(
-                f"sink {place}: another writer has taken over table {next(iter(marks)).name!r}. "
-                "Give each database a file or schema of its own, or stop the other and open this sink again."
-            )
-        if position is not None:
-            archives = [table.name for table, mark in marks.items() if mark.keep_closed]
-            reason = "refilling the sink: its position is too old, or of another database"
-            if archives:
-                _log.warning(reason, sink=place, may_miss_closed_windows=archives)
-            else:
-                _log.info(reason, sink=place)
-        for table, mark in marks.items():
-            await table.refill(view, mark.keep_closed)
-        await self._catalog.move(list(marks), view.position, view.clock)
+async def events_between(db: Database, output: Output, start: str, end: str) -> list[Commit | Undo] | None:
+    """Those after `start`, up to and including `end`; `None` if the database does not have them."""
+    if start == end:
+        return []
+    async with aclosing(db.subscribe(output.stores, after=start)) as feed:
+        return await _read(feed, end, output)
+
+
+async def _read(feed: _Subscription, end: str, output: Output) -> list[Commit | Undo] | None:
+    events = []
+    with suppress(HistoryError):
+        async for event in feed:
+            events.append(event)
+            if event.position == end:
+                return events
+        raise _closed_early(output)
+    return None
+
+
+def _closed_early(output: Output) -> UnavailableError:
+    return UnavailableError(
+        f"sink {output.place}: the database closed before the sink had caught up. Open both again."
+    )
+
+
+@asynccontextmanager
+async def running(output: Output, db: Database) -> AsyncIterator[Sink]:
+    """Entering brings the output up to the head."""
+    sink = Sink(output, db)
+    try:
+        await sink._start()
+        yield sink
+    finally:
+        await sink._close()

@@ -17,7 +17,12 @@ T = TypeVar("T")
 
 _BUSY_SECONDS = 0.1  # the thread waits in short turns, so that a cancellation need not
 _STATEMENT_ROWS_MAX = 1024
-_CACHE_KIB = 65_536
+_SETTINGS = (
+    "fullfsync = ON",  # macOS syncs only to the drive's cache without it
+    "journal_mode = WAL",  # so that readers and the sink never wait for each other
+    "synchronous = FULL",
+    "cache_size = -65536",  # in KiB
+)
 
 
 class SqliteConnection(Connection):
@@ -128,8 +133,7 @@ class SqliteConnection(Connection):
     def _begin(self, file: sqlite3.Connection) -> bool:
         try:
             if not self._configured:
-                # With a write-ahead log, readers and the sink never wait for each other.
-                for setting in ("journal_mode = WAL", "synchronous = FULL", f"cache_size = -{_CACHE_KIB}"):
+                for setting in _SETTINGS:
                     file.execute(f"PRAGMA {setting}").fetchall()
                 self._configured = True
             file.execute("BEGIN IMMEDIATE")

@@ -2,10 +2,11 @@
 
 import re
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 from shardstore import InputError
 from shardstore.sinks._connection import Connection
+from shardstore.sinks._login import login_from
 
 _FORMS = "Use sqlite:///relative.db, sqlite:////absolute.db or postgresql://user:password@host/database."
 _HOST = re.compile(r"(\[[^\]]+\]|[^:\[\]]*)(?::(\d{1,5}))?", re.ASCII)
@@ -37,7 +38,7 @@ def _sqlite(rest: str) -> Connection:
 
 
 def _postgres(url: str) -> Connection:
-    described = _place_and_secrets(url)
+    described = _place_and_options(url)
     if described is None:
         raise InputError(
             "the PostgreSQL sink's URL is malformed. Write postgresql://user:password@host:port/database, "
@@ -49,22 +50,37 @@ def _postgres(url: str) -> Connection:
         if (error.name or "").partition(".")[0] != "asyncpg":
             raise
         raise InputError("a PostgreSQL sink needs asyncpg. Run `pip install asyncpg`.") from None
-    return PostgresConnection(url, *described)
+    place, options = described
+    try:
+        return PostgresConnection(login_from(options), place)
+    except InputError as error:
+        raise InputError(f"sink {place}: {error}") from None
 
 
-def _place_and_secrets(url: str) -> tuple[str, list[str]] | None:
-    """`None` where a part of the password could be taken for something else, and so be shown."""
+def _place_and_options(url: str) -> tuple[str, dict[str, str]] | None:
+    """The options have libpq's names.
+
+    `None` where a part of the password could be taken for something else, and so be shown.
+    """
     try:
         parts = urlsplit(url)
-        options = parse_qsl(parts.query, strict_parsing=True)
     except ValueError:
         return None
-    if "#" in url or url.count("@") != min(parts.netloc.count("@"), 1):
+    pairs = [pair.partition("=") for pair in parts.query.split("&") if pair]
+    if "#" in url or url.count("@") != min(parts.netloc.count("@"), 1) or not all(pair[1] for pair in pairs):
         return None
     hosts = parts.netloc.rpartition("@")[2]
+    names, ports = [], []
     for host in hosts.split(","):
         match = _HOST.fullmatch(host)
         if match is None or int(match[2] or 0) > _PORT_MAX:
             return None
-    secrets = [unquote(parts.password or ""), *(value for name, value in options if "password" in name)]
-    return f"postgresql://{hosts}{parts.path}", [secret for secret in secrets if secret]
+        names.append(match[1].strip("[]"))
+        ports.append(match[2] or "")
+    given = {"user": parts.username, "password": parts.password, "dbname": parts.path[1:]}
+    given |= {"host": ",".join(names), "port": ",".join(ports) if any(ports) else ""}
+    options = {name: unquote(value) for name, value in given.items() if value}
+    for name, _, value in pairs:
+        if value:
+            options[unquote(name)] = unquote(value) if "password" in name else unquote_plus(value)
+    return f"postgresql://{hosts}{parts.path}", options

@@ -26,3 +26,10 @@ def is_closed(key: str, windows: Iterable[Window], clock: Clock) -> bool:
             number = period_id(rest.partition(":")[0])
             return number is not None and number <= window.id(clock) - window.keep
     return False
+
+
+def closes_any(windows: Iterable[Window], first: Clock, last: Clock) -> bool:
+    """Whether a period that was current at `first` is closed at `last`."""
+    if first.timestamp is None or last.timestamp is None:
+        return True
+    return any(window.id(last) - window.id(first) >= window.keep for window in windows)

@@ -6,7 +6,7 @@ import pytest
 from sink_targets import commit
 
 import shardstore
-from shardstore import StateError, Store, Window, sinks
+from shardstore import Clock, Pipeline, StateError, Store, Window, sinks
 
 HOURS = Store("hours", "add", "bigint", windows=[Window("h", 3600)])
 
@@ -140,6 +140,37 @@ async def test_an_archive_is_neither_dropped_nor_left_with_a_hole(target):
         await target.query("ALTER TABLE hours RENAME TO old_hours")
         async with keeping(target, db):
             assert await target.query("SELECT key FROM old_hours") == [("h:0",)]
+
+
+@pytest.mark.xfail(strict=False, reason="needs a folder to keep its last events whatever undo_blocks is")
+async def test_a_close_that_failed_is_made_good_even_without_undo_history(sqlite_target, tmp_path):
+    pipeline = Pipeline()
+
+    @pipeline.store("add", "bigint", windows=HOURS.windows)
+    def hours(clock, out):
+        out.add(1, HOURS.windows[0].key(clock), 1)
+
+    @pipeline.store("set", "bytes")
+    def filler(clock, out):  # so that closing the folder trims its log
+        out.set(1, "k", random.Random(clock.number).randbytes(1_200_000))
+
+    async def run(blocks):
+        async with (
+            shardstore.open(pipeline.stores, tmp_path / "state", undo_blocks=0) as db,
+            keeping(sqlite_target, db) as sink,
+        ):
+            await pipeline.run(db, [(Clock(n, n * 600), None) for n in range(blocks)], on_event=sink.apply)
+
+    await run(1)
+    await sqlite_target.query(
+        "CREATE TRIGGER broken BEFORE INSERT ON hours WHEN new.closed_at BEGIN SELECT raise(ABORT, 'no'); END"
+    )
+    with pytest.raises(StateError):
+        await run(8)
+    await sqlite_target.query("DROP TRIGGER broken")
+    await run(8)
+    found = await sqlite_target.query("SELECT key, closed_at, partial, value FROM hours ORDER BY key")
+    assert found == [("h:0", 6, 0, "6"), ("h:1", 0, 0, "2")]
 
 
 KEEPS = {"a": 1, "b": 2}

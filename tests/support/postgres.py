@@ -1,4 +1,4 @@
-"""A real, throw-away PostgreSQL cluster on loopback.
+"""A real, throw-away PostgreSQL cluster on loopback, and a real PgBouncer before it.
 
     with postgres() as cluster:
         connection = await asyncpg.connect(cluster.url)
@@ -18,7 +18,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
@@ -37,11 +37,7 @@ class Cluster:
         self._programs = programs
         self._folder = folder
         self._process: subprocess.Popen[bytes] | None = None
-        self._options: dict[str, Any] = {"cwd": folder, "stdin": subprocess.DEVNULL}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            account = pwd.getpwnam("nobody")
-            os.chown(folder, account.pw_uid, account.pw_gid)
-            self._options |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        self._options = _unprivileged(folder)
 
     @property
     def url(self) -> str:
@@ -58,21 +54,13 @@ class Cluster:
 
     def start(self) -> None:
         """After `stop`, it comes back at the same port."""
-        log = self._folder / "log"
-        for _ in range(_PORTS_TRIED_MAX):  # another process may take a free port first
-            port = self.port or _free_port()
-            settings = [f"--port={port}", "--listen_addresses=127.0.0.1", "--unix_socket_directories="]
-            with log.open("wb") as output:
-                command = [self._programs / "postgres", "-D", "data", *settings]
-                self._process = subprocess.Popen(command, stdout=output, stderr=output, **self._options)
-            deadline = time.monotonic() + _WAIT_SECONDS_MAX
-            while self._process.poll() is None and time.monotonic() < deadline:
-                if b"ready to accept connections" in log.read_bytes():
-                    self.port = port
-                    return
-                time.sleep(0.01)
-            self.stop()
-        raise RuntimeError(f"PostgreSQL did not start: {log.read_text(errors='replace')[-2000:]}")
+        command = [self._programs / "postgres", "-D", "data", "--listen_addresses=127.0.0.1"]
+        self._process, self.port = _started(
+            lambda port: [*command, f"--port={port}", "--unix_socket_directories="],
+            b"ready to accept connections",
+            self._options,
+            self.port,
+        )
 
     def stop(self) -> None:
         """As in a crash: sessions are cut off, and the next start recovers from the log."""
@@ -80,6 +68,23 @@ class Cluster:
         if process is not None:
             process.send_signal(signal.SIGQUIT)
             process.wait(_WAIT_SECONDS_MAX)
+
+
+def _started(command_for, ready: bytes, options: dict[str, Any], fixed_port: int = 0):
+    """A server and its port, once it has logged `ready`."""
+    log = options["cwd"] / "log"
+    for _ in range(_PORTS_TRIED_MAX):  # another process may take a free port first
+        port = fixed_port or _free_port()
+        with log.open("wb") as output:
+            process = subprocess.Popen(command_for(port), stdout=output, stderr=output, **options)
+        deadline = time.monotonic() + _WAIT_SECONDS_MAX
+        while process.poll() is None and time.monotonic() < deadline:
+            if ready in log.read_bytes():
+                return process, port
+            time.sleep(0.01)
+        process.send_signal(signal.SIGQUIT)
+        process.wait(_WAIT_SECONDS_MAX)
+    raise RuntimeError(f"the server did not start: {log.read_text(errors='replace')[-2000:]}")
 
 
 def _free_port() -> int:
@@ -93,16 +98,33 @@ def _programs() -> Path:
     for initdb in found:
         if initdb.with_name("postgres").exists():
             return initdb.parent
-    give_up = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
-    give_up("PostgreSQL is not installed: run scripts/install-postgres")
+    _give_up("PostgreSQL is not installed: run scripts/install-postgres")
+
+
+def _give_up(reason: str) -> NoReturn:
+    (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(reason)
+
+
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    # Root's own temporary folder may be closed to the account that runs the server.
+    return tempfile.TemporaryDirectory(dir="/tmp" if os.geteuid() == 0 else None)
+
+
+def _unprivileged(folder: Path) -> dict[str, Any]:
+    """Options of `Popen`. Neither PostgreSQL nor PgBouncer runs as root."""
+    options: dict[str, Any] = {"cwd": folder, "stdin": subprocess.DEVNULL}
+    if os.geteuid() == 0:
+        account = pwd.getpwnam("nobody")
+        os.chown(folder, account.pw_uid, account.pw_gid)
+        options |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+    return options
 
 
 @contextmanager
 def postgres() -> Iterator[Cluster]:
     """A new, running cluster. Without PostgreSQL the test is skipped, or fails where CI=true."""
     programs = _programs()
-    # Root's own temporary folder may be closed to the account that runs the server.
-    with tempfile.TemporaryDirectory(dir="/tmp" if os.geteuid() == 0 else None) as folder:
+    with _folder() as folder:
         cluster = Cluster(programs, Path(folder))
         try:
             cluster.create()
@@ -110,3 +132,40 @@ def postgres() -> Iterator[Cluster]:
             yield cluster
         finally:
             cluster.stop()
+
+
+_POOLER_SETTINGS = """
+[databases]
+postgres = host=127.0.0.1 port={server_port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = md5
+auth_file = users
+pool_mode = transaction
+server_round_robin = 1
+"""
+
+
+@contextmanager
+def pgbouncer(cluster: Cluster) -> Iterator[int]:
+    """Its port. It pools by transaction, and hands out its idle sessions in turn."""
+    program = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+    if program is None:
+        _give_up("PgBouncer is not installed: run scripts/install-pgbouncer")
+
+    def command_for(port: int) -> list[str]:
+        settings = _POOLER_SETTINGS.format(server_port=cluster.port, port=port)
+        for name, text in [("settings", settings), ("users", f'"{cluster.user}" "{cluster.password}"\n')]:
+            Path(folder, name).write_text(text)
+            Path(folder, name).chmod(0o644)
+        return [program, "settings"]
+
+    with _folder() as folder:
+        process, port = _started(command_for, b"process up", _unprivileged(Path(folder)))
+        try:
+            yield port
+        finally:
+            process.kill()
+            process.wait()
