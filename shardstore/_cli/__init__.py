@@ -5,11 +5,13 @@ import importlib.metadata
 import io
 import os
 import sys
+import traceback
 
 import click
 
 from shardstore import COMPILED
 from shardstore._cli.reporting import explanation
+from shardstore._cli.terminal import printable_lines
 
 # Imported when asked for, so that `get` does not pay for what `serve` needs.
 _MODULES = {
@@ -79,13 +81,17 @@ def _prepare_stdout() -> None:
 def main() -> None:
     _prepare_stdout()
     try:
-        commands(prog_name="shardstore")
+        sys.exit(commands(prog_name="shardstore", standalone_mode=False))
+    except click.ClickException as error:
+        error.show(usage := io.StringIO())  # it may quote an argument, such as a file's name
+        click.echo(printable_lines(usage.getvalue()), err=True, nl=False)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit("Aborted!")
     except Exception as error:
         if isinstance(error, BrokenPipeError):  # as after `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(141)
-        text = explanation(error)
-        if text is None:
-            raise
+        text = explanation(error) or printable_lines(traceback.format_exc().rstrip())
         click.echo(text, err=True)
         sys.exit(1)

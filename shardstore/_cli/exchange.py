@@ -21,6 +21,7 @@ from shardstore._cli.output import value_text
 from shardstore._cli.queries import block_option
 from shardstore._cli.running import run_async
 from shardstore._cli.targets import Target, stores_named, with_target
+from shardstore._cli.terminal import printable, say
 from shardstore._model.store import NUMBER_TYPES, POLICIES, VALUE_TYPES, Catalog, Store
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._storage import substreams
@@ -60,6 +61,10 @@ def _csv_line(store: Store[Any], key: str, value: Any) -> bytes:
         ]
     )
     return line.getvalue().encode()
+
+
+def _printable_csv_line(store: Store[Any], key: str, value: Any) -> bytes:
+    return printable(_csv_line(store, key, value).decode().removesuffix("\r\n")).encode() + b"\r\n"
 
 
 @contextmanager
@@ -136,15 +141,20 @@ def export_command(
             with ExitStack() as stack:
                 path = _snapshot_path(db, view, output, chosen) if is_snapshot else output
                 stream = stack.enter_context(_whole_or_absent(path))
+                write_line = line
+                if stream.isatty():
+                    if is_snapshot:
+                        raise InputError("a snapshot is not text. Give -o, or redirect the output.")
+                    write_line = _printable_csv_line if chosen == "csv" else line
                 if chosen == "kv.zst":
                     stream = cast(IO[bytes], stack.enter_context(closing(zstd.ZstdFile(stream, "w"))))
                 stream.write(b"store,key,value\r\n" if chosen == "csv" else b"")
                 for store in declared:
                     async with aclosing(view[store].scan(prefix)) as entries:
                         async for key, value in entries:
-                            stream.write(line(store, key, value))
+                            stream.write(write_line(store, key, value))
             if path is not None:
-                click.echo(f"wrote {path}", err=True)
+                say(f"wrote {path}", err=True)
 
     run_async(export())
 
@@ -189,8 +199,8 @@ def import_command(
         count = (
             f"{len(values[store.name]):,} keys" if store.name in values else "no snapshot, so it starts empty"
         )
-        click.echo(f"{store.name}: {count}")
-    click.echo(f"head {head}; indexing goes on from block {head + 1}")
+        say(f"{store.name}: {count}")
+    say(f"head {head}; indexing goes on from block {head + 1}")
 
 
 def _blocks_covered(files: list[Path], block: int | None) -> tuple[int, int]:

@@ -15,7 +15,8 @@ from rich.text import Text
 
 from shardstore._actors.log import logger
 from shardstore._api.database import Database
-from shardstore._cli.output import printable, size_text, value_text
+from shardstore._cli.output import size_text, value_text
+from shardstore._cli.terminal import printable
 from shardstore._model.store import NUMBER_TYPES, Store
 from shardstore._pipeline.runner import Run, RunResult
 

@@ -6,15 +6,19 @@ from typing import Any
 
 import click
 
-from shardstore._api.json_form import DeltaFilter
-from shardstore._cli.output import entry_line, printable, value_text, write_deltas
+from shardstore._api.json_form import DeltaFilter, DeltaForm, chunked
+from shardstore._cli.output import delta_lines, entry_line, value_text
 from shardstore._cli.running import Interruption, run_async
 from shardstore._cli.targets import Target, stores_named, with_target
+from shardstore._cli.terminal import printable, say
 from shardstore._model.checks import shown
 from shardstore.errors import InputError
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Write JSON Lines, with exact numbers as strings."
+)
+new_items_option = click.option(
+    "--new-items", is_flag=True, help="An append store's deltas hold the new items, not both whole lists."
 )
 block_option = click.option(
     "--block", type=click.IntRange(0), help="Read at this kept block, not at the head."
@@ -78,9 +82,10 @@ def scan_command(target: Target, store: str, block: int | None, as_json: bool, *
 @click.option("--prefix", default="", help="Only keys that start with this.")
 @click.option("--operation", "operations", multiple=True, type=click.Choice(["create", "update", "delete"]))
 @click.option("--after", metavar="POSITION", help="Start after this event, not from now.")
+@new_items_option
 @json_option
 def tail_command(
-    target: Target, stores: tuple[str, ...], after: str | None, as_json: bool, **only: Any
+    target: Target, stores: tuple[str, ...], after: str | None, new_items: bool, as_json: bool, **only: Any
 ) -> None:
     """Print a node's deltas as they happen, until Ctrl-C."""
     if not target.is_node():
@@ -88,16 +93,17 @@ def tail_command(
 
     async def tail() -> None:
         async with target.open() as db:
-            declared, wanted = stores_named(db, stores), DeltaFilter(**only)
-            events = db.subscribe(declared, after=after)
+            form = DeltaForm(stores_named(db, stores), DeltaFilter(**only), new_items)
+            events = db.subscribe(form.stores, after=after)
             Interruption().then(events._feed.close)
             position = after or (await db.stats())["position"]
-            click.echo(f"following {target.place}", err=True)
+            say(f"following {target.place}", err=True)
             try:
                 async for event in events:
-                    write_deltas(sys.stdout, event, declared, wanted, as_json)
+                    sys.stdout.writelines(chunked(delta_lines(event, form, as_json)))
+                    sys.stdout.flush()
                     position = event.position
             finally:
-                click.echo(f"to go on from here: --after {position}", err=True)
+                say(f"to go on from here: --after {position}", err=True)
 
     run_async(tail())

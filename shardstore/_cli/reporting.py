@@ -2,7 +2,10 @@
 
 import logging
 import sys
+from collections.abc import MutableMapping
+from typing import Any
 
+from shardstore._cli.terminal import printable, printable_lines
 from shardstore._pipeline.failures import WorkerTraceback
 from shardstore._pipeline.tracebacks import is_from_users_code, users_line, users_traceback
 from shardstore.errors import ShardstoreError
@@ -14,14 +17,15 @@ def explanation(error: Exception) -> str | None:
     remote = error.__cause__ if isinstance(error.__cause__, WorkerTraceback) else None
     if isinstance(error, ShardstoreError):
         line = users_line(error) if remote is None else remote.line
-        return "\n".join([f"error: {error}", *notes, line]).rstrip()
+        return "\n".join(printable(str(part)) for part in [f"error: {error}", *notes, line]).rstrip()
     if remote is not None:
-        return f"error: a handler failed {remote}".rstrip()
+        return printable_lines(f"error: a handler failed {remote}".rstrip())
     if is_from_users_code(error):
-        return f"error: the pipeline's code failed.\n{users_traceback(error)}".rstrip()
+        return printable_lines(f"error: the pipeline's code failed.\n{users_traceback(error)}".rstrip())
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
-        return f"error: {place}{error.strerror or error}. Check the path, its permissions and the free space."
+        remedy = "Check the path, its permissions and the free space."
+        return printable(f"error: {place}{error.strerror or error}. {remedy}")
     return None
 
 
@@ -29,6 +33,16 @@ class _CurrentStderr(logging.StreamHandler):  # type: ignore[type-arg]
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stderr  # a progress bar swaps it, to print above itself
         super().emit(record)
+
+
+def _printable_fields(logger: object, method: str, fields: MutableMapping[str, Any]) -> dict[str, Any]:
+    """The console's renderer escapes what is inside a list or dict, but not plain text."""
+    return {
+        name: (printable_lines if name == "exception" else printable)(value)
+        if isinstance(value, str)
+        else value
+        for name, value in fields.items()
+    }
 
 
 def configure_logs() -> None:
@@ -40,13 +54,12 @@ def configure_logs() -> None:
         structlog.processors.TimeStamper(fmt="iso"),
     ]
     structlog.configure(processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter])
-    rendering: list[structlog.typing.Processor] = (
-        [
-            structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
-        ]  # no locals: tokens
-        if sys.stderr.isatty()
-        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    )
+    rendering: list[structlog.typing.Processor] = [structlog.processors.format_exc_info]  # no locals: tokens
+    if sys.stderr.isatty():
+        plain = structlog.dev.plain_traceback
+        rendering += [_printable_fields, structlog.dev.ConsoleRenderer(exception_formatter=plain)]
+    else:
+        rendering.append(structlog.processors.JSONRenderer())
     handler = _CurrentStderr()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
@@ -54,5 +67,6 @@ def configure_logs() -> None:
             foreign_pre_chain=shared,
         )
     )
+    logging.captureWarnings(True)
     logging.getLogger().addHandler(handler)
     logging.getLogger("shardstore").setLevel(logging.INFO)

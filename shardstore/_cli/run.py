@@ -1,32 +1,30 @@
 """`run`."""
 
-import os
 import sys
 import time
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import click
 from rich.console import Console
 
 import shardstore
 from shardstore._api.database import Database
-from shardstore._api.events import Commit, Undo
-from shardstore._api.json_form import DeltaFilter
-from shardstore._api.opening import DEFAULT_SHARDS, DEFAULT_UNDO_BLOCKS
-from shardstore._cli.output import write_deltas
+from shardstore._api.opening import DEFAULT_SHARDS
+from shardstore._cli.deltas import check_deltas_file, open_deltas
 from shardstore._cli.progress import print_summary, showing_progress
+from shardstore._cli.queries import new_items_option
 from shardstore._cli.reporting import configure_logs
 from shardstore._cli.running import Interruption, run_async
+from shardstore._cli.terminal import say
 from shardstore._core.routing import SHARDS_MAX
-from shardstore._node.plans import SinkPlan, SourcePlan, opened_sinks, to_each
-from shardstore._pipeline.courier import OnEvent
+from shardstore._node.outputs import SinkPlan, feeding
+from shardstore._node.plans import SourcePlan
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
-from shardstore._storage.layout import FILE_NAME
 from shardstore.errors import InputError, UnavailableError
 
 _count = click.IntRange(0)
@@ -37,10 +35,11 @@ class _Options:
     state: Path | None
     shards: int
     placement: str
-    undo_blocks: int
+    undo_blocks: int | None
     workers: int
     cluster: str | None
     deltas: str | None
+    new_items: bool
 
 
 @click.command("run")
@@ -53,9 +52,7 @@ class _Options:
 @click.option(
     "--placement", type=click.Choice(["tasks", "processes", "cluster"]), default="tasks", show_default=True
 )
-@click.option(
-    "--undo-blocks", type=_count, default=DEFAULT_UNDO_BLOCKS, show_default=True, help="The deepest reorg."
-)
+@click.option("--undo-blocks", type=_count, help="The deepest reorg. Default: the folder's, or 128.")
 @click.option("--workers", type=_count, default=0, help="Processes that parse files and run handlers ahead.")
 @click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler, whose workers do that instead.")
 @click.option(
@@ -67,7 +64,8 @@ class _Options:
 @click.option(
     "--confirmations", type=_count, default=0, help="For a URL: stay this many blocks behind the head."
 )
-@click.option("--deltas", metavar="FILE|-", help="Write every delta as JSON Lines. A resumed run appends.")
+@click.option("--deltas", metavar="FILE|-", help="Write every delta as JSON Lines, and resume exactly.")
+@new_items_option
 @click.option("--sink", "sinks", metavar="URL", multiple=True, help="sqlite:///file.db or postgresql://...")
 @click.option("--keep-closed", is_flag=True, help="Sinks keep the windows that the store frees.")
 def run_command(
@@ -92,17 +90,20 @@ def run_command(
         raise InputError("--cluster takes the place of --workers, and --placement cluster needs it.")
     if keep_closed and not sinks:
         raise InputError("--keep-closed is for sinks. Add --sink URL.")
+    if options.new_items and options.deltas is None:
+        raise InputError("--new-items is a form of deltas. Add --deltas FILE.")
     configure_logs()
     loaded = load_pipeline(pipeline)
     plan = SourcePlan(
         sources, addresses, [topics] if topics else None, first_block, last_block, confirmations
     )
     plan.open(None)
-    _check_deltas_file(options.deltas)
+    if options.deltas is not None:
+        check_deltas_file(options.deltas)
     signal = run_async(_run(loaded, plan, [SinkPlan(url, keep_closed) for url in sinks], options))
     if signal:
         again = "the same command goes on from there" if options.state else "without --state, nothing is kept"
-        click.echo(f"stopped on a whole block; {again}", err=True)
+        say(f"stopped on a whole block; {again}", err=True)
         sys.exit(128 + signal)
 
 
@@ -111,19 +112,21 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
     async with AsyncExitStack() as stack:
         client = await _dask_client(stack, options.cluster) if options.cluster else None
         placement: Any = client if options.placement == "cluster" else options.placement
+        depth = {} if options.undo_blocks is None else {"undo_blocks": options.undo_blocks}
         db = await stack.enter_async_context(
             shardstore.open(
                 pipeline.stores,
                 options.state,
                 shards=options.shards,
                 placement=placement,
-                undo_blocks=options.undo_blocks,
+                **depth,
             )
         )
-        consumers = [sink.apply for sink in await stack.enter_async_context(opened_sinks(sinks, db))]
+        outputs = [sink.open(db) for sink in sinks]
         if options.deltas is not None:
-            consumers.append(_delta_writer(stack, db, options.deltas))
-        run = pipeline._prepare(db, client or options.workers, to_each(consumers))
+            outputs.append(open_deltas(options.deltas, db, options.state, options.new_items))
+        on_event = await stack.enter_async_context(feeding(outputs))
+        run = pipeline._prepare(db, client or options.workers, on_event)
         interruption.then(run.stop)
         source = plan.open(db)
         if isinstance(source, AsyncGenerator):
@@ -140,30 +143,11 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
 
 def _warn_of_old_blocks(db: Database, last_skipped: int | None) -> None:
     if last_skipped is not None and last_skipped < db.history[0].number:
-        click.echo(
+        say(
             f"warning: the source ends at block {last_skipped}, before the state's history, so all of it was "
             "taken as applied. To fill a gap, index all the files into a new folder.",
             err=True,
         )
-
-
-def _check_deltas_file(name: str | None) -> None:
-    """A slip of the arguments must not overwrite a source, a pipeline or the state."""
-    if name not in (None, "-") and os.path.isfile(name):
-        with open(name, "rb") as file:
-            if not b'{"block": '.startswith(file.read(10)) or Path(name).name.startswith(FILE_NAME):
-                raise InputError(f"--deltas {name} exists and holds something else. Name another file.")
-
-
-def _delta_writer(stack: AsyncExitStack, db: Database, name: str) -> OnEvent:
-    stream: TextIO = sys.stdout
-    if name != "-":
-        stream = stack.enter_context(open(name, "w" if db.head is None else "a", encoding="utf-8"))  # noqa: SIM115
-
-    async def write(event: Commit | Undo) -> None:
-        write_deltas(stream, event, db.stores, DeltaFilter(), as_json=True)
-
-    return write
 
 
 async def _dask_client(stack: AsyncExitStack, address: str) -> Any:

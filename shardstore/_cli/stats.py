@@ -13,10 +13,11 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from shardstore._cli.output import printable, size_text
+from shardstore._cli.output import size_text
 from shardstore._cli.queries import json_option
 from shardstore._cli.running import Interruption, run_async
 from shardstore._cli.targets import Target, with_target
+from shardstore._cli.terminal import printable
 
 
 def plain_table(left: list[str], right: list[str]) -> Table:
@@ -31,7 +32,8 @@ def _rendered(stats: dict[str, Any], has_writes: bool, rate: str) -> Group:
     for name, store in stats["stores"].items():
         limit = "none" if store["max_bytes"] is None else size_text(store["max_bytes"])
         sizes = f"{store['keys']:,}", size_text(store["bytes"]), limit
-        stores.add_row(Text(printable(name)), store["policy"], store["value_type"], *sizes)
+        words = (Text(printable(word)) for word in (name, store["policy"], store["value_type"]))
+        stores.add_row(*words, *sizes)
     shards = plain_table(
         [], ["shard", "keys", "size", *(["writes", "share", "mailbox"] if has_writes else [])]
     )

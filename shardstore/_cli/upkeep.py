@@ -9,6 +9,7 @@ import shardstore
 from shardstore._api.database import Database
 from shardstore._cli.running import run_async
 from shardstore._cli.targets import Target, with_target
+from shardstore._cli.terminal import say
 from shardstore._storage.folders import back_up
 from shardstore._storage.reader import StateReader
 from shardstore.errors import InputError
@@ -33,9 +34,7 @@ def verify_command(folder: str) -> None:
 
     async def verify() -> None:
         async with Target(str(_folder(folder))).open(thorough=True) as db:
-            click.echo(
-                f"ok: {_head_text(db)}, {(await db.stats())['keys']:,} keys, digest {await db.digest()}"
-            )
+            say(f"ok: {_head_text(db)}, {(await db.stats())['keys']:,} keys, digest {await db.digest()}")
 
     run_async(verify())
 
@@ -49,7 +48,7 @@ def undo_command(target: Target, to: int) -> None:
     async def undo() -> None:
         async with _for_writing(target) as db:
             undone = len((await db.undo(to))._by_block())
-            click.echo(f"undid {undone} block{'s' * (undone != 1)}: {_head_text(db)}")
+            say(f"undid {undone} block{'s' * (undone != 1)}: {_head_text(db)}")
 
     run_async(undo())
 
@@ -58,8 +57,8 @@ def _for_writing(target: Target) -> AbstractAsyncContextManager[Database]:
     if target.is_node():
         return target.open()
     with closing(StateReader(Path(target.place))) as reader:
-        catalog, shards, undo_blocks = reader.settings
-    return shardstore.open(catalog.stores, target.place, shards=shards, undo_blocks=undo_blocks)
+        catalog, shards, _ = reader.settings
+    return shardstore.open(catalog.stores, target.place, shards=shards)
 
 
 @click.command("backup")
@@ -68,4 +67,4 @@ def _for_writing(target: Target) -> AbstractAsyncContextManager[Database]:
 def backup_command(folder: str, destination: Path) -> None:
     """Copy a state folder, also while it is being written."""
     back_up(_folder(folder), destination)
-    click.echo(f"copied {folder} to {destination}")
+    say(f"copied {folder} to {destination}")

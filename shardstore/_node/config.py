@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
-from shardstore._api.opening import DEFAULT_SHARDS, DEFAULT_UNDO_BLOCKS
+from shardstore._api.opening import DEFAULT_SHARDS
 from shardstore._core.routing import SHARDS_MAX
 from shardstore._model.checks import shown
 from shardstore._model.store import DEFAULT_MAX_BYTES, Store
@@ -89,7 +89,7 @@ class Document(Section):
     path: FilePath | None = None
     shards: Annotated[int, Field(ge=1, le=SHARDS_MAX)] = DEFAULT_SHARDS
     placement: Literal["processes", "tasks"] = "processes"
-    undo_blocks: Count = DEFAULT_UNDO_BLOCKS
+    undo_blocks: Count | None = None  # as the folder has it
     token_file: FilePath | None = None
     read_token_file: FilePath | None = None
     pipeline: FilePath | None = None

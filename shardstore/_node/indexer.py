@@ -14,7 +14,8 @@ from shardstore._actors.log import logger
 from shardstore._api.database import Database
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
-from shardstore._node.plans import SinkPlan, SourcePlan, opened_sinks, to_each
+from shardstore._node.outputs import SinkPlan, feeding, follow
+from shardstore._node.plans import SourcePlan
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.runner import Run
 from shardstore.errors import InputError, UnavailableError
@@ -65,8 +66,8 @@ class Indexer:
         assert self.pipeline is not None
         assert self._source is not None
         async with AsyncExitStack() as stack:
-            sinks = await stack.enter_async_context(opened_sinks(self._sinks, db))
-            run = self.pipeline._prepare(db, self._workers, to_each([sink.apply for sink in sinks]))
+            on_event = await stack.enter_async_context(feeding([plan.open(db) for plan in self._sinks]))
+            run = self.pipeline._prepare(db, self._workers, on_event)
             stack.callback(asyncio.create_task(_stop_when(stopping, run)).cancel)
             source = self._source.open(db)
             if not isinstance(source, AsyncIterable) and not self._workers:
@@ -78,15 +79,12 @@ class Indexer:
             log.info("indexing ended", head=db.head and db.head.number, **vars(result))
 
     async def _follow(self, db: Database, stopping: asyncio.Event) -> None:
-        async with opened_sinks(self._sinks, db) as sinks:
-            try:
-                async with anyio.create_task_group() as tasks:
-                    for sink in sinks:
-                        tasks.start_soon(sink.follow)
-                    await stopping.wait()
-                    tasks.cancel_scope.cancel()
-            except ExceptionGroup as group:
-                raise group.exceptions[0] from None
+        try:
+            async with anyio.create_task_group() as tasks:
+                for plan in self._sinks:
+                    tasks.start_soon(follow, plan, db, stopping)
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
 
 
 async def _stop_when(stopping: asyncio.Event, run: Run) -> None:

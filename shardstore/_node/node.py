@@ -49,7 +49,7 @@ class Node:
                         document.path,
                         shards=document.shards,
                         placement=document.placement,
-                        undo_blocks=document.undo_blocks,
+                        **document.model_dump(include={"undo_blocks"}, exclude_none=True),
                     ) as db:
                         await self._serve_database(db, listen, stopping)
                 except UnavailableError as error:
@@ -77,10 +77,10 @@ class Node:
             if indexing.done() and indexing.exception() is None:  # its source is finite
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            leaving.set()
             await hub.dismiss(
                 coordinator.stopped or UnavailableError("the node is stopping. Connect again later.")
             )
+            leaving.set()  # after the clients' last blocks, which the sinks are owed
             for task in ends:
                 task.cancel()
             await indexing

@@ -1,14 +1,11 @@
-"""A pipeline with its source and sinks: what `shardstore run` runs, and a node that indexes by itself."""
+"""A pipeline's source, for `shardstore run` and for a node that indexes by itself."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from shardstore import evm
 from shardstore._api.database import Database
-from shardstore._api.events import Commit, Undo
-from shardstore._pipeline.courier import OnEvent
 from shardstore._pipeline.sources import Source
 from shardstore.errors import InputError
 
@@ -52,28 +49,3 @@ class SourcePlan:
         if len(self.addresses) > 1:
             raise InputError("for files, the address fills in for a missing column. Give one at most.")
         return evm.read_logs(*self.places, address=self.addresses[0] if self.addresses else None)
-
-
-@dataclass(frozen=True, repr=False)
-class SinkPlan:
-    url: str
-    keep_closed: bool
-
-
-@asynccontextmanager
-async def opened_sinks(plans: Sequence[SinkPlan], db: Database) -> AsyncIterator[list[Any]]:
-    async with AsyncExitStack() as stack:
-        if plans:
-            from shardstore import sinks
-        yield [
-            await stack.enter_async_context(sinks.open(one.url, db, keep_closed=one.keep_closed))
-            for one in plans
-        ]
-
-
-def to_each(consumers: Sequence[OnEvent]) -> OnEvent | None:
-    async def on_event(event: Commit | Undo) -> None:
-        for consumer in consumers:
-            await consumer(event)
-
-    return on_event if consumers else None

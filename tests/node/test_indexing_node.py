@@ -1,7 +1,9 @@
 """One `serve` that indexes, feeds a sink and answers queries."""
 
+import socket
 import sqlite3
-from contextlib import closing
+import subprocess
+from contextlib import closing, suppress
 
 import pytest
 
@@ -49,3 +51,40 @@ async def test_a_node_feeds_its_sinks_from_a_clients_blocks(tmp_path):
         wait_until(lambda: rows(tmp_path, "counts").get("total") == 17)
         node.process.terminate()
         assert node.process.wait(30) == 0
+
+
+async def test_a_sink_that_is_down_holds_up_no_other(tmp_path):
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        down = f'[[sinks]]\nurl = "postgresql://me@127.0.0.1:{dead.getsockname()[1]}/db"\n'
+        with node_process(tmp_path, counting.STORES, down + SINK, placement="tasks") as node:
+            async with shardstore.connect(node.address) as db:
+                await counting.count_on(db, 5, lambda number: None)
+            wait_until(lambda: rows(tmp_path, "counts").get("total") == 5, 10)
+            node.process.terminate()
+            assert node.process.wait(30) == 0
+            assert [line["level"] for line in node.logged() if "may lack" in line["event"]] == ["warning"]
+
+
+async def test_a_stopping_node_gives_its_sinks_the_last_blocks(tmp_path):
+    with node_process(tmp_path, counting.STORES, SINK, placement="tasks") as node:
+        async with shardstore.connect(node.address) as db:
+            await counting.count_on(db, 5, lambda number: None)
+            wait_until(lambda: rows(tmp_path, "counts").get("total") == 5)
+            with closing(sqlite3.connect(tmp_path / "out.db", isolation_level=None)) as other:
+                other.execute("BEGIN IMMEDIATE")
+                await counting.count_on(db, 5, lambda number: None)
+                node.process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    node.process.wait(0.5)
+        assert node.process.wait(30) == 0
+    assert rows(tmp_path, "counts")["total"] == 10
+
+
+@pytest.mark.xfail(strict=False, reason="needs open() to keep a folder's undo_blocks")
+async def test_a_node_keeps_the_folders_undo_depth(tmp_path):
+    async with shardstore.open(counting.STORES, tmp_path / "state", undo_blocks=1000) as db:
+        await counting.count_on(db, 150, lambda number: None)
+    with node_process(tmp_path, counting.STORES, placement="tasks") as node:
+        async with shardstore.connect(node.address) as db:
+            assert (await db.stats())["undoable_blocks"] == 150

@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import unquote_to_bytes
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
@@ -15,11 +15,12 @@ from starlette.routing import Route
 
 from shardstore._api.database import Database
 from shardstore._api.events import Commit, Subscription, Undo
-from shardstore._api.json_form import DeltaFilter, delta_objects, json_value
+from shardstore._api.json_form import DeltaFilter, DeltaForm, chunked, json_value
 from shardstore._model.checks import shown
 from shardstore._model.store import Store
 from shardstore._node.address import is_loopback
 from shardstore._node.http.metrics import Metrics
+from shardstore._node.http.paging import next_query, scan_bounds
 from shardstore._node.hub import Hub
 from shardstore._node.protocol import REPLY_BYTES
 from shardstore.errors import HistoryError, InputError, ShardstoreError, UnavailableError
@@ -35,11 +36,11 @@ def application(hub: Hub, metrics: Metrics) -> Starlette:
     routes = _Routes(hub, metrics)
     guarded: dict[str, tuple[Handler, tuple[str, ...]]] = {
         "/v1/get": (routes.get, ("store", "key", "block")),
-        "/v1/scan": (routes.scan, ("store", "prefix", "start", "stop", "reverse", "limit", "block")),
+        "/v1/scan": (routes.scan, ("store", "prefix", "start", "stop", "reverse", "limit", "block", "page")),
         "/v1/stats": (routes.stats, ()),
         "/v1/deltas": (
             routes.deltas,
-            ("store", "after", "first_segment", "last_segment", "prefix", "operation"),
+            ("store", "after", "first_segment", "last_segment", "prefix", "operation", "new_items"),
         ),
         "/metrics": (routes.metrics, ()),
     }
@@ -78,6 +79,7 @@ class _Routes:
                     403, "InputError", "without a token, the Host must be localhost or 127.0.0.1."
                 )
             try:
+                _check_utf8(request)
                 for name in request.query_params:
                     if name not in parameters:
                         raise InputError(
@@ -120,24 +122,19 @@ class _Routes:
         store = _store(db, _required(request, "store"))
         limit = _number(request, "limit")
         limit = PAGE_ENTRIES_DEFAULT if limit is None else limit
-        if not 1 <= limit <= PAGE_ENTRIES_MAX or query.get("reverse", "false") not in ("true", "false"):
-            raise InputError(f"limit must be from 1 to {PAGE_ENTRIES_MAX}, and reverse true or false.")
-        reverse = query.get("reverse") == "true"
+        if not 1 <= limit <= PAGE_ENTRIES_MAX:
+            raise InputError(f"limit must be from 1 to {PAGE_ENTRIES_MAX}.")
+        reverse, bounds = _flag(request, "reverse"), scan_bounds(query)
         entries: list[dict[str, Any]] = []
         following, size = None, 0
         async with db.view(_number(request, "block")) as view:
             scan = view[store].scan(
-                query.get("prefix", ""),
-                start=query.get("start"),
-                stop=query.get("stop"),
-                reverse=reverse,
-                limit=limit + 1,
+                bounds.prefix, start=bounds.start, stop=bounds.stop, reverse=reverse, limit=limit + 1
             )
             async with aclosing(scan):
                 async for key, value in scan:
                     if len(entries) == limit or size > REPLY_BYTES:
-                        rest = {"stop": entries[-1]["key"]} if reverse else {"start": key}
-                        following = f"{request.url.path}?{urlencode({**query, **rest})}"
+                        following = f"{request.url.path}?{next_query(query, bounds, entries[-1]['key'], key)}"
                         break
                     entries.append({"key": key, "value": json_value(store, value)})
                     size += len(str(entries[-1]))
@@ -155,17 +152,16 @@ class _Routes:
             query.get("prefix", ""),
             query.getlist("operation"),
         )
+        form = DeltaForm(stores, wanted, _flag(request, "new_items"))
         after = request.headers.get("last-event-id") or query.get("after") or db._engine.position
         self._hub.serving().check_position(after)  # as a status, which stops a browser from reconnecting
         return StreamingResponse(
-            self._stream(db.subscribe(stores, after=after), after, stores, wanted),
+            self._stream(db.subscribe(stores, after=after), after, form),
             media_type="text/event-stream",
             headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
         )
 
-    async def _stream(
-        self, events: Subscription, after: str, stores: list[Store[Any]], wanted: DeltaFilter
-    ) -> AsyncIterator[str]:
+    async def _stream(self, events: Subscription, after: str, form: DeltaForm) -> AsyncIterator[str]:
         yield f"id: {after}\n\n"  # so that a client which is cut off before any event resumes from here
         while True:
             try:
@@ -180,15 +176,18 @@ class _Routes:
                 return
             if event is None:
                 return
-            yield _sent_event(event, stores, wanted)
-            await asyncio.sleep(0)
+            for chunk in chunked(_sent_event(event, form)):
+                yield chunk  # which waits while the reader is behind
+                await asyncio.sleep(0)
 
 
-def _sent_event(event: Commit | Undo, stores: list[Store[Any]], wanted: DeltaFilter) -> str:
+def _sent_event(event: Commit | Undo, form: DeltaForm) -> Iterator[str]:
     clock = event.clock
-    deltas = list(delta_objects(event, stores, wanted))
-    data = json.dumps({"block": clock and clock.number, "block_id": clock and clock.id, "deltas": deltas})
-    return f"id: {event.position}\nevent: {'undo' if isinstance(event, Undo) else 'commit'}\ndata: {data}\n\n"
+    start = json.dumps({"block": clock and clock.number, "block_id": clock and clock.id})[:-1]
+    yield f"id: {event.position}\nevent: {'undo' if isinstance(event, Undo) else 'commit'}\n"
+    yield f'data: {start}, "deltas": ['
+    yield from form.json_pieces(event, between=", ")
+    yield "]}\n\n"
 
 
 def _names_this_machine(request: Request) -> bool:
@@ -205,6 +204,21 @@ def _required(request: Request, name: str) -> str:
     if len(values) != 1:
         raise InputError(f"give the parameter {name} once, as in ?{name}=...")
     return values[0]
+
+
+def _check_utf8(request: Request) -> None:
+    """Starlette would put U+FFFD for what is not, and so answer for another key."""
+    try:
+        unquote_to_bytes(request.scope["query_string"]).decode()
+    except UnicodeDecodeError:
+        raise InputError("the parameters are not UTF-8. Percent-encode each text's UTF-8 bytes.") from None
+
+
+def _flag(request: Request, name: str) -> bool:
+    text = request.query_params.get(name, "false")
+    if text not in ("true", "false"):
+        raise InputError(f"{name} must be true or false, not {shown(text)}.")
+    return text == "true"
 
 
 def _number(request: Request, name: str) -> int | None:

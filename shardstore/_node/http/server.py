@@ -14,6 +14,9 @@ from shardstore._node.http.routes import application
 from shardstore._node.hub import Hub
 from shardstore._node.session import HELLO_SECONDS
 
+# A scan's prefix, start and stop may each be a key of 32 KiB, which percent-encoding triples.
+_REQUEST_HEAD_BYTES_MAX = 320 << 10
+
 
 class _Server(uvicorn.Server):
     @contextmanager
@@ -50,6 +53,7 @@ class HttpServer:
         config = uvicorn.Config(
             application(hub, self.metrics),
             http=_watched_protocol(hub.limits.idle_seconds),
+            h11_max_incomplete_event_size=_REQUEST_HEAD_BYTES_MAX,
             ws="none",
             lifespan="off",
             log_config=None,
