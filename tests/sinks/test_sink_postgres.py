@@ -7,11 +7,15 @@ from contextlib import closing
 import asyncpg
 import psutil
 import pytest
+import trustme
 from sink_targets import commit
 
 import shardstore
 from shardstore import InputError, Store, UnavailableError, Window, sinks
-from support.postgres import pgbouncer
+from support.commands import cli
+from support.paths import EXAMPLES
+from support.postgres import pgbouncer, postgres
+from support.transfers import write_transfers
 
 COUNTS = Store("counts", "add", "bigint", windows=[Window("h", 3600)])
 ITEMS = Store("items", "append", "bytes")
@@ -67,11 +71,14 @@ async def test_runs_follow_each_other_through_a_pooler(db, postgres_target, pool
         await other.close()
 
 
-async def test_a_pooler_needs_no_search_path(db, postgres_target, pooled_url):
+async def test_a_second_process_runs_through_the_same_pooler(postgres_target, pooled_url, tmp_path):
+    """Each process would give its prepared statements the same names."""
+    run = ["run", EXAMPLES / "hourly_tokens.py", "logs.jsonl", "--state", "state"]
     try:
-        for _ in range(3):
-            await write_through(pooled_url.partition("?")[0], db)
-        assert await postgres_target.query("SELECT count(*) FROM public.items") == [(3,)]
+        for blocks in (3, 6):
+            write_transfers(tmp_path / "logs.jsonl", blocks)
+            cli(*run, "--sink", pooled_url.partition("?")[0], cwd=tmp_path)
+        assert set(await postgres_target.query("SELECT block_number FROM public.shardstore_tables")) == {(6,)}
     finally:
         await postgres_target.query("DROP SCHEMA public CASCADE")
         await postgres_target.query("CREATE SCHEMA public")
@@ -140,6 +147,18 @@ async def test_an_option_that_cannot_be_met_is_refused_by_name(db, postgres_targ
 @pytest.mark.parametrize("demand", ["ssl=true", "requiressl=1", "sslmode=require"])
 async def test_a_demand_for_tls_is_never_met_in_the_clear(db, postgres_target, demand):
     assert "rejected SSL" in await refusal(f"{postgres_target.url}&{demand}", db, UnavailableError)
+
+
+async def test_the_systems_certificates_vouch_for_the_server(db, monkeypatch, tmp_path):
+    authority, trusted = trustme.CA(), tmp_path / "trusted.pem"
+    monkeypatch.setenv("SSL_CERT_FILE", str(trusted))
+    with postgres(authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.bytes()) as secure:
+        url = f"{secure.url}?sslrootcert=system"
+        trustme.CA().cert_pem.write_to_path(trusted)
+        assert "certificate verify failed" in await refusal(url, db)
+        authority.cert_pem.write_to_path(trusted)
+        await write_through(url, db)
+        assert db.head.number == 1
 
 
 async def test_demands_of_variables_and_services_count_too(db, postgres_target, monkeypatch, tmp_path):

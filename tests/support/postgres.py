@@ -52,6 +52,14 @@ class Cluster:
         if done.returncode:
             raise RuntimeError(f"initdb failed: {done.stderr.decode(errors='replace')}")
 
+    def offer_tls(self, key_and_certificate: bytes) -> None:
+        data = self._folder / "data"
+        (data / "tls.pem").write_bytes(key_and_certificate)
+        (data / "tls.pem").chmod(0o600)
+        os.chown(data / "tls.pem", data.stat().st_uid, data.stat().st_gid)
+        with (data / "postgresql.conf").open("a") as settings:
+            settings.write("ssl = on\nssl_cert_file = 'tls.pem'\nssl_key_file = 'tls.pem'\n")
+
     def start(self) -> None:
         """After `stop`, it comes back at the same port."""
         command = [self._programs / "postgres", "-D", "data", "--listen_addresses=127.0.0.1"]
@@ -121,13 +129,15 @@ def _unprivileged(folder: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def postgres() -> Iterator[Cluster]:
+def postgres(key_and_certificate: bytes | None = None) -> Iterator[Cluster]:
     """A new, running cluster. Without PostgreSQL the test is skipped, or fails where CI=true."""
     programs = _programs()
     with _folder() as folder:
         cluster = Cluster(programs, Path(folder))
         try:
             cluster.create()
+            if key_and_certificate:
+                cluster.offer_tls(key_and_certificate)
             cluster.start()
             yield cluster
         finally:
