@@ -3,6 +3,7 @@
 Each function returns the one normal form, or raises `BadValue`. None of them guesses.
 """
 
+import codecs
 import re
 import unicodedata
 from contextlib import suppress
@@ -17,6 +18,10 @@ _HEX = re.compile(r"(0x|\\x)?([0-9a-f]*)")
 _DECIMAL = re.compile(r"[0-9]{1,30}(\.[0-9]{1,30})?(e[+-]?[0-9]{1,3})?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,.' _])[0-9]{3}(\1[0-9]{3}){0,6}")
 _TOPIC_PUNCTUATION = re.compile(r"HexBytes|[\s,;|'\"()\[\]{}]+")
+# How Python prints bytes, which is what a data frame of web3.py's logs writes.
+_PRINTED_BYTES = re.compile(r"""b('|")((?:\\x[0-9a-f]{2}|\\[\\'tnr]|(?!\1)[ -\[\]-~])*+)\1""")
+_PRINTED_HEX = re.compile(r"""HexBytes\(['"](\w*)['"]\)""")
+_TOPICS_CHARACTERS_MAX = 10_000
 _NULLS = frozenset({"", "null", "none", "nan", "\\n", "<nil>"})
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _SPREADSHEET = "Export the file again, and do not save it from a spreadsheet."
@@ -78,7 +83,16 @@ def _written_integer(text: str) -> int | None:
     return int(number) if number == int(number) else None
 
 
+def _printed_as_hex(match: re.Match[str]) -> str:
+    return "0x" + codecs.decode(match[2], "unicode_escape").encode("latin-1").hex()
+
+
 def _hex_digits(value: object) -> str:
+    if isinstance(value, str) and value.endswith(("'", '"', ")")):
+        if printed := _PRINTED_BYTES.fullmatch(value.strip()):
+            return _printed_as_hex(printed)[2:]
+        if printed := _PRINTED_HEX.fullmatch(value.strip()):
+            value = printed[1]
     if isinstance(value, bytes):
         # Some Parquet writers keep hex text in binary columns. No raw hash or word is all such text.
         if len(value) in (20, 32) or not re.fullmatch(rb"0x(?:[0-9a-fA-F]{32,}|)", value):
@@ -124,6 +138,9 @@ def topics(value: object) -> tuple[str, ...]:
     if value is None:
         return ()
     if isinstance(value, str):
+        if len(value) > _TOPICS_CHARACTERS_MAX:
+            raise BadValue(f"is too long for a log's topics, which are at most {TOPICS_MAX}. Correct it.")
+        value = re.sub(rf"\b{_PRINTED_BYTES.pattern}", _printed_as_hex, value)
         items = [item for item in _TOPIC_PUNCTUATION.split(value.replace("\\\\", "\\")) if item]
     elif isinstance(value, list | tuple):
         items = list(value)
@@ -150,8 +167,12 @@ def flag(value: object) -> bool:
 
 def timestamp(value: object) -> int:
     """Unix seconds, from seconds or a finer unit, or from a date and time, which is UTC unless it says."""
-    if isinstance(value, float | Decimal):
+    if isinstance(value, float | Decimal | datetime):
         value = str(value)
+    if isinstance(value, bytes):
+        # As big-endian seconds, bytes that start with a digit would be a time before the year 2001.
+        is_text = re.fullmatch(rb"[0-9][ -~]*|[ -~]{9,}", value)
+        value = value.decode() if is_text else int.from_bytes(value)
     if isinstance(value, str):
         if usual := _USUAL_TIME.fullmatch(value):
             try:

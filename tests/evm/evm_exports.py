@@ -1,9 +1,11 @@
 """A generated chain, and writers that save it as each tool does."""
 
+import ast
 import csv
 import io
 import json
 import random
+import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -117,6 +119,10 @@ def changed(rows: list[Row], **changes: Callable[[Any], Any]) -> list[Row]:
     return [row | {name: change(row[name]) for name, change in changes.items()} for row in rows]
 
 
+def renamed(rows: list[Row], rename: Callable[[str], str]) -> list[Row]:
+    return [{rename(name): value for name, value in row.items()} for row in rows]
+
+
 def timed(rows: list[Row], layout: str) -> list[Row]:
     return changed(rows, block_timestamp=lambda time: datetime.fromtimestamp(time, UTC).strftime(layout))
 
@@ -151,6 +157,15 @@ def binary(rows: list[Row]) -> list[Row]:
     return [
         {name: bytes.fromhex(v[2:]) if isinstance(v, str) else v for name, v in row.items()} for row in rows
     ]
+
+
+def facts(record):
+    """Unless the command line configures structlog, it renders a record as text."""
+    if isinstance(record.msg, dict):
+        return record.msg
+    text = re.sub(r"\x1b\[\d+m", "", record.getMessage())
+    pairs = re.findall(r"(\w+)=('[^']*'|\d+)", text)
+    return {"event": text} | {name: ast.literal_eval(value) for name, value in pairs}
 
 
 def save(folder: Path, content: str | bytes, name: str = "logs") -> Path:

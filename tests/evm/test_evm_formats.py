@@ -24,6 +24,7 @@ from evm_exports import (
     generate,
     header,
     read,
+    renamed,
     reply,
     rpc_rows,
     save,
@@ -61,10 +62,6 @@ def web3(rows, prefix="0x"):
     hashes = dict.fromkeys(("blockHash", "transactionHash", "data"), lambda text: prefix + text[2:])
     mixed = changed(rows, address=lambda text: text[:20] + text[20:].upper(), **numbers, **hashes)
     return changed(mixed, topics=lambda topics: [prefix + topic[2:] for topic in topics])
-
-
-def renamed(rows, rename):
-    return [{rename(name): value for name, value in row.items()} for row in rows]
 
 
 def typed(rows, **types):

@@ -1,14 +1,12 @@
 """A run counts the logs that its decoders leave out, and warns once."""
 
-import ast
 import asyncio
 import json
 import logging
-import re
 
 import pytest
 import transfer_readers
-from evm_exports import Block, as_lines, etl_rows, save, word
+from evm_exports import Block, as_lines, etl_rows, facts, save, word
 from transfer_readers import TRANSFER
 
 import shardstore
@@ -21,15 +19,6 @@ GOOD = evm.Log(1, TOKEN, (TRANSFER.topic, word(1), word(2)), bytes(32), 0, 0, wo
 DIRTY = GOOD._replace(ordinal=2, log_index=1, topics=(TRANSFER.topic, word(2**200), word(2)))
 NFT = GOOD._replace(ordinal=3, log_index=2, topics=(*GOOD.topics, word(3)), data=b"")
 CHAIN = [Block(Clock(n, n, word(n)), [GOOD, DIRTY, NFT] if n > 4 else [GOOD, NFT]) for n in range(1, 42)]
-
-
-def facts(record):
-    """Unless the command line configures structlog, it renders a record as text."""
-    if isinstance(record.msg, dict):
-        return record.msg
-    text = re.sub(r"\x1b\[\d+m", "", record.getMessage())
-    pairs = re.findall(r"(\w+)=('[^']*'|\d+)", text)
-    return {"event": text} | {name: ast.literal_eval(value) for name, value in pairs}
 
 
 def warnings(caplog):

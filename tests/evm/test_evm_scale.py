@@ -23,7 +23,7 @@ from evm_exports import (
 
 from shardstore import evm
 from shardstore.errors import InputError
-from shardstore.evm._files import content, json_logs, json_text, parquet, runs
+from shardstore.evm._files import content, gatherer, json_text, parquet, parquet_sizes, runs, spool
 
 WRITERS = {
     "csv": as_csv,
@@ -31,6 +31,7 @@ WRITERS = {
     "gzip": lambda rows: gzip.compress(as_csv(rows).encode(), 1),
     "json lines": as_lines,
     "reply": lambda rows: json.dumps(reply(rows)),
+    "wrapped": lambda rows: json.dumps({"data": {"pages": [{"items": rows}]}, "more": False}),
     "parquet": lambda rows: as_parquet(rows, row_group_size=100),
 }
 
@@ -38,15 +39,17 @@ WRITERS = {
 @pytest.fixture
 def small_sizes(monkeypatch):
     """Makes kilobytes take the paths that gigabytes take."""
-    for module in (content, json_logs, json_text):
+    for module in (content, gatherer, json_text):
         monkeypatch.setattr(module, "CHUNK_BYTES", 5000)
-    monkeypatch.setattr(parquet, "_BATCH_ROWS", 30)
+    for module in (parquet, parquet_sizes):
+        monkeypatch.setattr(module, "BATCH_ROWS", 30)
+    monkeypatch.setattr(spool, "SPOOL_MEMORY_BYTES", 1)
+    monkeypatch.setattr(gatherer, "_COMPARED_BYTES_MAX", 80_000)
     sizes = {
         "PIECE_UNITS": 40,
         "SORT_UNITS": 60,
         "SPOOLED_BATCH_UNITS": 16,
         "LANES_MAX": 4,
-        "SPOOL_MEMORY_BYTES": 1,
     }
     for name, size in sizes.items():
         monkeypatch.setattr(runs, name, size)
@@ -90,6 +93,7 @@ def test_an_error_deep_in_a_file_names_its_row_in_a_piece_too(tmp_path, small_si
         "csv over lines": f"line {line}:",
         "json lines": "line 251:",
         "reply": "log 251 ",
+        "wrapped": "log 251 ",
         "parquet": "row 251:",
     }
     source = evm.read_logs(save(tmp_path, WRITERS[form](rows)))
@@ -119,7 +123,8 @@ def test_pieces_hold_their_own_data_and_no_more(tmp_path, write):
 
 
 @pytest.mark.parametrize(
-    ("form", "is_shuffled"), [("csv", False), ("gzip", True), ("reply", True), ("parquet", True)]
+    ("form", "is_shuffled"),
+    [("csv", False), ("gzip", True), ("reply", True), ("wrapped", True), ("parquet", True)],
 )
 def test_memory_does_not_follow_the_size_of_a_file(tmp_path, small_sizes, monkeypatch, form, is_shuffled):
     monkeypatch.setattr(content, "CHUNK_BYTES", 30_000)  # each chunk costs an index entry of 1 to 2 kB

@@ -25,10 +25,20 @@ class File:
     index: int
     name: str
     unit: str = "line"
+    cells: tuple[tuple[str, str], ...] = ()
+    """Fields that the path gives, for records that lack them."""
 
     @property
     def labels(self) -> Labels:
         return {self.index: f"{self.name}, {self.unit}"}
+
+    def cells_beyond(self, fields: Sequence[str | None]) -> dict[str, str]:
+        """A record with `topics` needs no `topic0`."""
+        return {
+            field: cell
+            for field, cell in self.cells
+            if field not in fields and not (field.startswith("topic") and "topics" in fields)
+        }
 
     def place(self, row: int, log: int = 0) -> int:
         return self.index << FILE_SHIFT | row << ROW_SHIFT | log

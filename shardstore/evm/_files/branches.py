@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from shardstore.errors import InputError
 from shardstore.evm._files.batch import FILE_SHIFT, Batch, Columns, Form, describe
 from shardstore.evm._files.columns import Reader
-from shardstore.evm._files.runs import no_room
+from shardstore.evm._files.spool import no_room
 
 _BATCH_BLOCKS = 4096
 _VERDICT_BYTES = 300

@@ -17,6 +17,7 @@ from shardstore.evm._log import Log
 T = TypeVar("T")
 
 _HEX_DIGITS = b"0123456789abcdef"
+_PLAIN_TOPICS_CHARACTERS_MAX = 400
 
 
 class Checked(list[Any]):
@@ -86,6 +87,8 @@ def _plain_data(cells: Sequence[Any]) -> list[bytes] | None:
 def _plain_topics(cells: Sequence[Any]) -> list[tuple[str, ...]] | None:
     if set(map(type, cells)) == {list}:
         topics = list(map(tuple, cells))
+    elif max(map(len, cells)) > _PLAIN_TOPICS_CHARACTERS_MAX:
+        return None
     else:
         lines = "\n".join(cells).encode().translate(None, b"[]'\" ").decode().split("\n")
         topics = [tuple(line.split(",")) if line else () for line in lines]

@@ -10,14 +10,24 @@ from itertools import chain, repeat
 from shardstore.evm._files.batch import Batch, Cells, Columns, File, Form, by_field
 from shardstore.evm._files.columns import numbered, plain_integers
 from shardstore.evm._files.content import RECORD_BYTES_MAX, Content
-from shardstore.evm._files.fields import Fields, fields_of, table_fields
+from shardstore.evm._files.fields import (
+    LOGS_IN_TEXT,
+    TOPIC_FIELDS,
+    Fields,
+    are_of_blocks,
+    fields_of,
+    table_fields,
+)
 from shardstore.evm._files.lines import Chunk, Scanned, chunks_of, too_long, unparsed
 from shardstore.evm._values import BadValue, shown
 
 TITLE_LINES_MAX = 100
 _DELIMITERS = ",;\t|"
 _HEADER_BYTES_MAX = 2**16
+_MARKS_MAX = 2**20
 _PLAIN_BYTES = bytes(set(range(256)) - set(b'"\r\n'))
+_ENDS_TO_SPACES = bytes.maketrans(b"\r\n", b"  ")
+_NUMBER = re.compile("[0-9]+|0x[0-9a-fA-F]+")
 _WORD = re.compile("[0-9a-fA-F]{64}")
 
 
@@ -27,6 +37,11 @@ def _text(line: bytes) -> str:
 
 
 def _split(record: str, delimiter: str) -> list[str]:
+    if len(record) > _MARKS_MAX and record.count(delimiter) + record.count('"') > _MARKS_MAX:
+        raise BadValue(
+            f"the row has more than {_MARKS_MAX:,} delimiters and quotes, the limit. "
+            "Check that no quote is left open, and that each row ends with a line break."
+        )
     parts = record.split('"')
     if len(parts) == 1:
         return record.split(delimiter)
@@ -67,7 +82,11 @@ class CsvLines(Form):
 
     def columns(self, batch: Batch) -> Columns:
         lines = map(bytes.decode, batch.records, repeat("utf-8"), repeat("replace"))
-        rows = list(map(_split, lines, repeat(self.delimiter)))
+        rows: list[list[str]] = []
+        try:
+            rows += map(_split, lines, repeat(self.delimiter))
+        except BadValue as error:
+            raise batch.error(len(rows), str(error)) from None
         if set(map(len, rows)) != {len(self.fields)}:
             for at, cells in enumerate(rows):
                 try:
@@ -123,50 +142,72 @@ class _Irregular:
         self._file = file
         self._form = form
         self._names = names
-        self._open_lines: list[str] = []
+        self._own_fields = form.fields[: len(names)]
+        self._from_path = [dict(file.cells)[str(field)] for field in form.fields[len(names) :]]
+        # One buffer, since a list of short lines would take many times their size.
+        self._open = bytearray()
         self._open_size = 0
         self._line = 0
 
     @property
     def is_within_record(self) -> bool:
-        return bool(self._open_lines)
+        return bool(self._open)
+
+    def _keep_open(self, text: bytes) -> None:
+        self._open += text
+        self._open += b"\n"
+        self._open_size = len(self._open)
+        if self._open_size > RECORD_BYTES_MAX:
+            raise too_long(self._file, self._line)
 
     def _records(self, chunk: Chunk) -> Iterator[str]:
+        if self._open and b'"' not in chunk.text:
+            self._keep_open(chunk.text)
+            return
         opening = re.compile(rf'(?:^|{re.escape(self._form.delimiter)}) *"')
-        for number, text in enumerate(map(_text, chunk.lines), chunk.line):
-            odd = text.count('"') % 2
-            if not self._open_lines:
-                self._line, self._open_size = number, 0
-                if not (odd and opening.search(_without_closed_cells(text, self._form.delimiter))):
-                    yield text
-                    continue
-                odd = False
-            self._open_lines.append(text)
-            self._open_size += len(text) + 1
-            if self._open_size > RECORD_BYTES_MAX:
-                raise too_long(self._file, self._line)
-            if odd:
-                yield " ".join(self._open_lines)
-                self._open_lines = []
+        for number, line in enumerate(chunk.lines, chunk.line):
+            odd = line.count(b'"') % 2
+            if self._open:
+                self._keep_open(line)
+                if odd:
+                    yield self._closed()
+                continue
+            self._line, self._open_size, text = number, 0, _text(line)
+            if odd and opening.search(_without_closed_cells(text, self._form.delimiter)):
+                self._keep_open(line)
+            else:
+                yield text
+
+    def _closed(self) -> str:
+        record, self._open = bytes(self._open), bytearray()
+        # Two stray quotes in a column of notes would make one cell of all the rows between them.
+        second = record.split(b"\n", 2)[1][:_HEADER_BYTES_MAX].rstrip(b"\r")
+        cells = _split(_text(second), self._form.delimiter)
+        if len(cells) == len(self._names):
+            row = dict(zip(self._own_fields, cells, strict=True))
+            if all(_NUMBER.fullmatch(row.get(field, "1").strip()) for field in ("block_number", "log_index")):
+                raise BadValue(
+                    "a quote opens here and takes in the rows that follow. Remove it, or close it."
+                )
+        return _text(record[:-1].translate(_ENDS_TO_SPACES))
 
     def batch(self, chunk: Chunk) -> Batch | None:
-        rows, places, fields = [], [], self._form.fields
-        for record in self._records(chunk):
-            cells = _split(record, self._form.delimiter)
-            if not "".join(cells).strip() or cells[: len(self._names)] == self._names:
-                continue
-            try:
-                rows.append(_fitted(cells, fields))
-            except BadValue as error:
-                raise self._file.error(str(error), self._line) from None
-            places.append(self._file.place(self._line))
+        rows, places = [], []
+        try:
+            for record in self._records(chunk):
+                cells = _split(record, self._form.delimiter)
+                if "".join(cells).strip() and cells[: len(self._names)] != self._names:
+                    rows.append(_fitted(cells, self._own_fields) + self._from_path)
+                    places.append(self._file.place(self._line))
+        except BadValue as error:
+            raise self._file.error(str(error), self._line) from None
         if not rows:
             return None
         size = max(len(chunk.text), self._open_size) / len(rows)
-        return numbered(Batch(Cells(fields), rows, [], places, self._file.labels, size))
+        return numbered(Batch(Cells(self._form.fields), rows, [], places, self._file.labels, size))
 
     def finish(self) -> None:
-        if self._open_lines:
+        if self._open:
             problem = "a quote opens here and never closes. If the file is cut off, export it again."
             raise self._file.error(problem, self._line)
 
@@ -184,7 +225,7 @@ def _looks_cut_off(last: Sequence[str], others: list[list[str]], fields: Fields)
         return bool(others) and size < min(len(row[-1].strip()) for row in others)
     if field not in ("data", "topics"):
         return False
-    at = fields.index("topics" if "topics" in fields else "topic0")
+    at = next(fields.index(name) for name in ("topics", *TOPIC_FIELDS, "data") if name in fields)
 
     def layout(row: Sequence[str]) -> object:
         rest = len(row[at]) if field == "data" else len(row[fields.index("data")])
@@ -201,9 +242,9 @@ def _looks_cut_off(last: Sequence[str], others: list[list[str]], fields: Fields)
 
 
 def _check_last_row(batch: Batch, earlier: list[bytes], form: CsvLines) -> None:
-    rows = [_split(_text(line), form.delimiter) for line in earlier]
+    rows = [_split(_text(line), form.delimiter) for line in earlier if len(line) <= _MARKS_MAX]
     others = [row for row in rows if len(row) == len(form.fields)]
-    if _looks_cut_off(batch.records[-1], others, form.fields):
+    if _looks_cut_off(batch.records[-1][: len(form.fields)], others, form.fields):
         raise batch.error(
             -1,
             f"the file seems cut off within {form.fields[-1]}, its last cell. "
@@ -218,19 +259,23 @@ def scan_csv(content: Content) -> Iterator[Scanned]:
     while not names[-1].strip():
         names.pop()
     try:
-        form = CsvLines(table_fields(names), delimiter)
+        form = CsvLines(table_fields(names, file), delimiter)
     except BadValue as error:
         raise file.error(str(error), at + 1) from None
+    own = CsvLines(form.fields[: len(names)], delimiter)
     irregular = _Irregular(file, form, names)
     earlier: list[bytes] = []
     for chunk in chain([first.after(at + 1)], chunks):
         if not chunk.lines:
             continue
-        if not irregular.is_within_record and (numbers := form.block_numbers(chunk)):
+        if are_of_blocks(form.fields) and (logs := LOGS_IN_TEXT.search(chunk.text)):
+            line = chunk.line + len(chunk.text[: logs.end()].splitlines()) - 1
+            raise file.error("a cell of this block holds logs. Export one log a row, or export JSON.", line)
+        if own == form and not irregular.is_within_record and (numbers := form.block_numbers(chunk)):
             yield unparsed(content, chunk, form, numbers)
         elif batch := irregular.batch(chunk):
             if not chunk.is_ended and not chunk.text.endswith(b'"'):
-                _check_last_row(batch, earlier, form)
+                _check_last_row(batch, earlier, own)
             yield batch, None
         earlier = chunk.lines
     irregular.finish()

@@ -4,26 +4,37 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from shardstore.evm._files.batch import File
 from shardstore.evm._values import BadValue
 
 TOPIC_FIELDS = ("topic0", "topic1", "topic2", "topic3")
 
 # Names without case and punctuation. Where a table has several for one field, the first one listed counts.
 _SPELLINGS = {
-    "block_number": ("blocknumber", "blocknum", "blockno", "blockheight", "number", "block"),
+    "block_number": ("blocknumber", "blocknum", "blockno", "blockheight", "number", "block", "height"),
     "block_hash": ("blockhash",),
     "parent_hash": ("parenthash", "blockparenthash", "parentblockhash"),
-    "block_timestamp": ("blocktimestamp", "blocktime", "timestamp", "unixtimestamp", "datetime"),
-    "log_index": ("logindex", "logidx", "eventindex"),
-    "transaction_index": ("transactionindex", "txindex", "txidx", "transactionposition"),
+    "block_timestamp": (
+        "blocktimestamp",
+        "blocktime",
+        "timestamp",
+        "unixtimestamp",
+        "datetime",
+        "blocksignedat",
+    ),
+    "log_index": ("logindex", "logidx", "eventindex", "logoffset"),
+    "transaction_index": ("transactionindex", "txindex", "txidx", "transactionposition", "txoffset"),
     "transaction_hash": ("transactionhash", "txhash"),
-    "address": ("address", "contractaddress", "logaddress"),
+    "address": ("address", "contractaddress", "logaddress", "accountaddress", "addresshash"),
     "topics": ("topics",),
     **{field: (field,) for field in TOPIC_FIELDS},
     "data": ("data",),
     "removed": ("removed", "eventremoved"),
 }
 _OF_LOGS_ALONE = {"log_index", "transaction_index", "transaction_hash", "address", "topics", "topic0", "data"}
+
+LOGS_IN_TEXT = re.compile(rb"""topics?_?0?[\\'"]{0,8} ?[:=][^:]{0,40}?[0-9a-fA-F]{64}""")
+"""Finds a log's topics in JSON or Python text."""
 
 Fields = tuple[str | None, ...]
 
@@ -33,15 +44,20 @@ def plain_name(name: str) -> str:
     return re.sub(r"\(utc\)|[^a-z0-9]", "", unicodedata.normalize("NFKC", name).lower())
 
 
-def fields_of(names: Sequence[str]) -> Fields:
+def fields_of(names: Sequence[str], is_index_of_log: bool = False) -> Fields:
     """The field of each name, or `None` for a name that is not used."""
     plain = [plain_name(name) for name in names]
     spellings = dict(_SPELLINGS)
     if "topic4" in plain and "topic0" not in plain:
         spellings |= {field: (f"topic{n}",) for n, field in enumerate(TOPIC_FIELDS, 1)}
-    if "contractaddress" in plain:
-        # Dune's name. Elsewhere `index` is a data frame's row number.
+    if is_index_of_log or "_type" in names or not {"contractaddress", "removed"}.isdisjoint(plain):
+        # Dune's and ethers' name. Elsewhere `index` is a data frame's row number.
         spellings["log_index"] += ("index",)
+    for prefix in ("raw", "rawlog"):
+        if prefix + "topics" in plain and "topics" not in plain:
+            spellings |= {"topics": (prefix + "topics",), "data": (prefix + "data", "data")}
+            # Covalent's name. Elsewhere it is the sender of the transaction.
+            spellings["address"] += ("senderaddress",) * (prefix == "rawlog")
     if "data" not in plain:
         spellings["block_hash"] += ("hash",)
     fields: list[str | None] = [None] * len(names)
@@ -74,9 +90,13 @@ def missing_for_logs(fields: Fields) -> list[str]:
     return missing
 
 
-def table_fields(names: Sequence[str]) -> Fields:
-    """The fields of a table of logs or of blocks."""
+def table_fields(names: Sequence[str], file: File) -> Fields:
+    """The fields of a table of logs or of blocks: first its columns', then those that its path gives."""
     fields = fields_of(names)
+    if not are_of_blocks(fields):
+        given = file.cells_beyond(fields)
+        is_of_logs = "data" in fields
+        fields += tuple(field for field in given if is_of_logs or field.startswith("block"))
     if not are_of_blocks(fields) and (missing := missing_for_logs(fields)):
         found = ", ".join(name.strip()[:40] for name in names[:20])
         raise BadValue(

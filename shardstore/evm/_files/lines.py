@@ -58,7 +58,7 @@ def chunks_of(content: Content) -> Iterator[Chunk]:
 
 def too_long(file: File, line: int) -> Exception:
     return file.error(
-        f"this record is longer than {RECORD_BYTES_MAX // 2**20} MiB, the limit. "
+        f"this record is longer than {RECORD_BYTES_MAX // 2**20} MiB, the limit, or has millions of values. "
         "Check that the file holds logs, and that no quote or bracket is left open.",
         line,
     )

@@ -1,16 +1,14 @@
 """An external merge sort of batches by block number, which leaves sorted files where they are."""
 
 import heapq
-import pickle
-import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from shardstore.errors import InputError
 from shardstore.evm._files.batch import Batch, Form, Loader, by_form
 from shardstore.evm._files.lines import Reread
+from shardstore.evm._files.spool import Spool
 
 # Sizes are in units: one for a usual record, and more for a large one.
 UNIT_BYTES = 2048
@@ -19,7 +17,7 @@ SORT_UNITS = 65_536
 SPOOLED_BATCH_UNITS = 1024
 LANES_MAX = 48
 BLOCK_RECORDS_MAX = 1_000_000
-SPOOL_MEMORY_BYTES = 16 * 2**20
+BLOCK_BYTES_MAX = 128 * 2**20
 
 
 def _record_units(batch: Batch) -> float:
@@ -73,21 +71,25 @@ def merge(runs: list[Run]) -> Iterator[list[Batch]]:
     while cursors:
         share = (PIECE_UNITS - units) / len(cursors)
         number = min(cursor.block_after(share) for cursor in cursors)
-        count = 0
+        count, extra_units = 0, 0.0
         for part in chain.from_iterable(cursor.take_through(number) for cursor in cursors):
             parts.append(part)
             units += len(part) * _record_units(part)
             count += len(part)
+            extra_units += len(part) * (_record_units(part) - 1)
             if count > BLOCK_RECORDS_MAX + PIECE_UNITS:
-                raise part.error(
-                    -1,
-                    f"block {number} has more than {BLOCK_RECORDS_MAX:,} rows, the limit. "
-                    "Check that block_number holds block numbers.",
-                )
+                raise _too_large(part, number, f"{BLOCK_RECORDS_MAX:,} rows")
+            if extra_units > BLOCK_BYTES_MAX / UNIT_BYTES + PIECE_UNITS:
+                raise _too_large(part, number, f"{BLOCK_BYTES_MAX // 2**20} MiB of data")
         cursors = [cursor for cursor in cursors if not cursor.is_done]
         if units >= 0.75 * PIECE_UNITS or not cursors:
             yield by_form(parts)
             parts, units = [], 0
+
+
+def _too_large(part: Batch, number: int, limit: str) -> Exception:
+    problem = f"block {number} has more than {limit}, the limit. Check that block_number holds block numbers."
+    return part.error(-1, problem)
 
 
 def _lanes(runs: list[Run]) -> list[Run]:
@@ -106,8 +108,7 @@ class Sorter:
     """Takes batches in any order. What it must copy goes to an unnamed temporary file."""
 
     def __init__(self) -> None:
-        self._spool = tempfile.SpooledTemporaryFile(SPOOL_MEMORY_BYTES)  # noqa: SIM115
-        self._spooled_bytes = 0
+        self._spool = Spool()
         self._runs: dict[Form, list[Run]] = {}
         self._unsorted: list[Batch] = []
         self._unsorted_units = 0.0
@@ -124,7 +125,8 @@ class Sorter:
             self.add_run(self._spooled(batch, reread))
             return
         self._unsorted.append(batch)
-        self._unsorted_units += len(batch) * _record_units(batch)
+        # Sorting copies records several times, so large ones fill its buffer sooner.
+        self._unsorted_units += len(batch) * (4 * _record_units(batch) - 3)
         if self._unsorted_units >= SORT_UNITS:
             self._flush()
 
@@ -165,19 +167,11 @@ class Sorter:
 
     def _spooled(self, batch: Batch, reread: Reread | None) -> Run:
         """Records that can be read again stay out of the spool."""
-        data = pickle.dumps(replace(batch, records=None) if reread else batch, pickle.HIGHEST_PROTOCOL)
-        spool, offset, size = self._spool, self._spooled_bytes, len(data)
-        try:
-            spool.seek(offset)
-            spool.write(data)
-            spool.flush()
-        except OSError as error:
-            raise no_room(error) from None
-        self._spooled_bytes += size
+        spool = self._spool
+        extent = spool.put(replace(batch, records=None) if reread else batch)
 
         def load() -> Iterator[Batch]:
-            spool.seek(offset)
-            loaded: Batch = pickle.loads(spool.read(size))
+            loaded: Batch = spool.get(extent)
             yield replace(loaded, records=reread()) if reread else loaded
 
         return Run(batch.form, batch.numbers[0], batch.numbers[-1], len(batch), [load])
@@ -185,10 +179,3 @@ class Sorter:
 
 def _held(batch: Batch) -> Run:
     return Run(batch.form, batch.numbers[0], batch.numbers[-1], len(batch), [lambda: iter([batch])])
-
-
-def no_room(error: Exception) -> InputError:
-    return InputError(
-        f"Cannot write the temporary copy that sorting log files needs ({error}). "
-        "Free some space, or set TMPDIR to a folder with room for the files, unpacked."
-    )

@@ -11,29 +11,32 @@ from typing import IO, TYPE_CHECKING
 from shardstore.errors import InputError
 from shardstore.evm._files.batch import Batch, File
 from shardstore.evm._files.branches import Branches
-from shardstore.evm._files.content import Content, read_errors
+from shardstore.evm._files.content import Content, Origin, read_errors
 from shardstore.evm._files.csv_tables import scan_csv
 from shardstore.evm._files.fields import are_of_blocks
-from shardstore.evm._files.json_logs import scan_json
+from shardstore.evm._files.json_lines import scan_json
 from shardstore.evm._files.lines import Reread
-from shardstore.evm._files.runs import Run, Sorter, no_room
+from shardstore.evm._files.partitions import cells_in_path
+from shardstore.evm._files.runs import Run, Sorter
+from shardstore.evm._files.spool import no_room
+from shardstore.evm._files.walker import Walker
 from shardstore.evm._logging import report
 
 if TYPE_CHECKING:
-    from shardstore.evm._files.parquet import ParquetTable
+    from shardstore.evm._files.parquet import ParquetReader
 
 _JSON_START = re.compile(rb'\{|\[\s*(?:[\[\]{"0-9]|null|$)')
 
 
-def _open_parquet(file: File, handle: IO[bytes]) -> "ParquetTable":
+def _open_parquet(file: File, handle: IO[bytes]) -> "ParquetReader":
     try:
-        from shardstore.evm._files.parquet import ParquetTable
+        from shardstore.evm._files.parquet import ParquetReader
     except ImportError:
         raise file.error(
             'reading Parquet needs pyarrow. Run `pip install pyarrow`, or `pip install ".[parquet]"` in '
             "shardstore's checkout."
         ) from None
-    return ParquetTable(replace(file, unit="row"), handle)
+    return ParquetReader(replace(file, unit="row"), handle)
 
 
 class Scan:
@@ -57,7 +60,8 @@ class Scan:
         return min(1.0, done / max(self._total_bytes, 1))
 
     def runs(self) -> list[Run]:
-        blank = [path for index, path in enumerate(self._paths) if not self._scan(File(index, path))]
+        files = (File(index, path, cells=cells_in_path(path)) for index, path in enumerate(self._paths))
+        blank = [file.name for file in files if not self._scan(file)]
         if len(blank) == len(self._paths):
             raise InputError(f"{blank[0]}: the file is empty. Export or download it again.")
         for path in blank:
@@ -78,11 +82,11 @@ class Scan:
             start = content.head.removeprefix(b"\xef\xbb\xbf").lstrip()
             if content.head.startswith(b"PAR1"):
                 self._scan_parquet(content, handle)
-            elif start or len(content.head) > 2**16:
-                for batch, reread in (scan_json if not start or _JSON_START.match(start) else scan_csv)(
-                    content
-                ):
+            elif start and not _JSON_START.match(start):
+                for batch, reread in scan_csv(content):
                     self._add(batch, reread)
+            elif start or len(content.head) > 2**16:
+                scan_json(content, self._add)
             self._content = None
             self._finished_bytes += os.fstat(handle.fileno()).st_size
         return bool(start) or len(content.head) > 2**16
@@ -102,20 +106,33 @@ class Scan:
             try:
                 with tempfile.TemporaryFile() as copy:
                     copy.writelines(content.blocks())
-                    for batch in _open_parquet(file, copy).batches():
-                        self._add(batch)
+                    self._add_parquet(_open_parquet(file, copy), None)
             except OSError as error:
                 raise no_room(error) from None
+        else:
+            self._add_parquet(_open_parquet(file, handle), content.origin())
+
+    def _add_parquet(self, reader: "ParquetReader", origin: Origin | None) -> None:
+        from shardstore.evm._files.parquet import ParquetTable
+
+        file = reader.file
+        if reader.has_nested_logs():
+            Walker(file, self._add).read(reader.values())
             return
-        table, origin = _open_parquet(file, handle), content.origin()
+        table = ParquetTable(reader)
         fields = table.form.fields
-        if are_of_blocks(fields) or "parent_hash" in fields or not (span := table.sorted_span()):
+        if (
+            not origin
+            or are_of_blocks(fields)
+            or "parent_hash" in fields
+            or not (span := table.sorted_span())
+        ):
             for batch in table.batches():
                 self._add(batch)
             return
 
         def load() -> Iterator[Batch]:
             with origin.open() as reopened:
-                yield from _open_parquet(file, reopened).batches()
+                yield from ParquetTable(_open_parquet(file, reopened)).batches()
 
         self._sorter.add_run(Run(table.form, *span, [load]))
