@@ -25,6 +25,7 @@ from shardstore._node.outputs import SinkPlan, feeding
 from shardstore._node.plans import SourcePlan
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
+from shardstore._pipeline.sources import resumed_on
 from shardstore.errors import InputError, UnavailableError
 
 _count = click.IntRange(0)
@@ -128,7 +129,7 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
         on_event = await stack.enter_async_context(feeding(outputs))
         run = pipeline._prepare(db, client or options.workers, on_event)
         interruption.then(run.stop)
-        source = plan.open(db)
+        source = resumed_on(db, plan.open(db))
         if isinstance(source, AsyncGenerator):
             await stack.enter_async_context(aclosing(source))
         started = time.perf_counter()

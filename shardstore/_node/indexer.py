@@ -18,6 +18,7 @@ from shardstore._node.outputs import SinkPlan, feeding, follow
 from shardstore._node.plans import SourcePlan
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.runner import Run
+from shardstore._pipeline.sources import resumed_on
 from shardstore.errors import InputError, UnavailableError
 
 _BLOCKS_PER_PULL = 16
@@ -69,7 +70,7 @@ class Indexer:
             on_event = await stack.enter_async_context(feeding([plan.open(db) for plan in self._sinks]))
             run = self.pipeline._prepare(db, self._workers, on_event)
             stack.callback(asyncio.create_task(_stop_when(stopping, run)).cancel)
-            source = self._source.open(db)
+            source = resumed_on(db, self._source.open(db))
             if not isinstance(source, AsyncIterable) and not self._workers:
                 source = _in_thread(source)
             if isinstance(source, AsyncGenerator):

@@ -12,7 +12,7 @@ from shardstore._model.window import Window
 from shardstore._pipeline.courier import OnEvent
 from shardstore._pipeline.graph import GIVEN, Module, ordered_steps
 from shardstore._pipeline.runner import Run, RunResult
-from shardstore._pipeline.sources import Source
+from shardstore._pipeline.sources import Source, resumed_on
 from shardstore.errors import InputError
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Pipeline:
         If a handler raises, every block before it is committed. If the run is cancelled, the blocks that
         it queued still commit, but `on_event` may not hear of them.
         """
-        return await self._prepare(db, workers, on_event).over(source)
+        return await self._prepare(db, workers, on_event).over(resumed_on(db, source))
 
     def _prepare(self, db: Database, workers: object, on_event: OnEvent | None) -> Run:
         return Run(ordered_steps(self._modules), db, workers, on_event)

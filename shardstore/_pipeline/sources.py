@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
+from shardstore._api.database import Database
 from shardstore._core.batch import Batch
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
@@ -40,6 +41,15 @@ def check_source(source: object) -> None:
             f"a source must yield (Clock, events), and {shown(source)} does not. "
             "For files, use evm.read_logs(path)."
         )
+
+
+def resumed_on(db: Database, source: Source) -> Source:
+    """Tells a source which blocks the state spans, if it has a method `resuming` that takes them."""
+    resuming = getattr(source, "resuming", None)
+    if db.head is None or not callable(resuming):
+        return source
+    resumed: Source = resuming(range(db._engine.published.first_number, db.head.number + 1))
+    return resumed
 
 
 def checked_pair(item: Any) -> tuple[Clock, Any]:

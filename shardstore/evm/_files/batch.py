@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from shardstore.errors import InputError
 
@@ -63,8 +63,15 @@ class Form(ABC):
     fields: tuple[str | None, ...]
     """The field that each column holds, or `None` for a column that is not used."""
 
+    is_text: ClassVar[bool] = False
+    """Whether each record is a line that is not parsed yet."""
+
     @abstractmethod
     def columns(self, batch: "Batch") -> Columns: ...
+
+    def topic_columns(self, batch: "Batch") -> Columns:
+        """At least the topics."""
+        return self.columns(batch)
 
     def join(self, parts: list[Any]) -> Any:
         return list(chain.from_iterable(parts))
@@ -104,6 +111,10 @@ class Batch:
     def __getitem__(self, cut: slice) -> Self:
         return replace(self, records=self.records[cut], numbers=self.numbers[cut], places=self.places[cut])
 
+    def picked(self, order: list[int]) -> Self:
+        numbers, places = (list(map(column.__getitem__, order)) for column in (self.numbers, self.places))
+        return replace(self, records=self.form.pick(self.records, order), numbers=numbers, places=places)
+
     def error(self, at: int, message: str) -> InputError:
         return InputError(f"{describe(self.labels, self.places[at])}: {message}")
 
@@ -130,14 +141,7 @@ def in_block_order(batches: list[Batch]) -> Batch:
         )
     if batch.is_sorted():
         return batch
-    order = sorted(range(len(batch)), key=batch.numbers.__getitem__)
-    places = list(batch.places)
-    return replace(
-        batch,
-        records=batch.form.pick(batch.records, order),
-        numbers=sorted(batch.numbers),
-        places=[places[at] for at in order],
-    )
+    return batch.picked(sorted(range(len(batch)), key=batch.numbers.__getitem__))
 
 
 def by_form(batches: list[Batch]) -> list[Batch]:

@@ -158,7 +158,7 @@ class Reader:
             raise self._batch.error(0, problem)
         return [address] * len(self._batch)
 
-    def _topics(self) -> list[tuple[str, ...]]:
+    def topics(self) -> list[tuple[str, ...]]:
         if "topics" in self._columns:
             return self._convert("topics", _values.topics, _plain_topics)
         columns = [self.optional(field, _topic, _plain_words) for field in TOPIC_FIELDS]
@@ -184,7 +184,7 @@ class Reader:
         fields = zip(
             [index + 1 for index in indexes],
             self._addresses(address),
-            self._topics(),
+            self.topics(),
             self._convert("data", _values.data, _plain_data),
             indexes,
             self.optional("transaction_index", _values.integer, plain_integers),

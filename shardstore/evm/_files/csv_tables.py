@@ -79,6 +79,7 @@ def _fitted(cells: list[str], fields: Fields) -> list[str]:
 class CsvLines(Form):
     fields: Fields
     delimiter: str
+    is_text = True
 
     def columns(self, batch: Batch) -> Columns:
         lines = map(bytes.decode, batch.records, repeat("utf-8"), repeat("replace"))

@@ -26,6 +26,7 @@ class JsonLines(Form):
     """Each line is one log, whose keys may differ from line to line."""
 
     fields: Fields = ("block_number", "block_hash")
+    is_text = True
 
     def columns(self, batch: Batch) -> Columns:
         logs = self._parse(batch)

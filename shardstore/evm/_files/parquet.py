@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
 from typing import IO, Any
@@ -110,6 +110,11 @@ class ArrowRows(Form):
     def columns(self, batch: Batch) -> Columns:
         table = batch.records.table
         return {field: _cells(field, table[field].combine_chunks()) for field in table.column_names}
+
+    def topic_columns(self, batch: Batch) -> Columns:
+        table = batch.records.table
+        topics = table.select([field for field in self.fields if field in ("topics", *TOPIC_FIELDS)])
+        return self.columns(replace(batch, records=_Records(topics)))
 
     def join(self, parts: list[_Records]) -> _Records:
         return _Records(pyarrow.concat_tables([part.table for part in parts]))
