@@ -1,5 +1,6 @@
 """Sources and decoders for Ethereum and other EVM chains."""
 
+from shardstore.evm._call_error import CallError
 from shardstore.evm._decoders import (
     Erc20Transfer,
     UniswapV2Swap,
@@ -13,14 +14,17 @@ from shardstore.evm._filter import Factory, Filter
 from shardstore.evm._follow import follow
 from shardstore.evm._log import Log
 from shardstore.evm._read_logs import read_logs
+from shardstore.evm._source import Source
 
 __all__ = [
+    "CallError",
     "DecodedLog",
     "Erc20Transfer",
     "Event",
     "Factory",
     "Filter",
     "Log",
+    "Source",
     "UniswapV2Swap",
     "UniswapV3Swap",
     "erc20_transfers",

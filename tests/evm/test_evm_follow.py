@@ -208,12 +208,31 @@ async def test_the_history_of_another_chain(chain):
         await collect(chain.url, history=history)
 
 
-async def test_resuming_after_files_without_hashes_or_across_a_gap(chain):
+async def test_resuming_after_files_without_hashes(chain):
     chain.mine(pay(1), pay(2), pay(3), pay(4))
     blocks = await collect(chain.url, history=[Clock(2)], last_block=4)
     assert [(clock.number, clock.parent_id) for clock, _ in blocks] == [(3, None), (4, chain.hash_of(3))]
-    blocks = await collect(chain.url, history=[Clock(1, id=chain.hash_of(1))], first_block=4, last_block=4)
-    assert [(clock.number, clock.parent_id) for clock, _ in blocks] == [(4, chain.hash_of(1))]
+
+
+@pytest.mark.parametrize("first_block", [15, "latest"])
+async def test_a_state_resumes_whatever_the_first_block(chain, first_block):
+    chain.mine(*map(pay, range(5)))
+    async with shardstore.open(pipeline.stores) as db:
+        await index(db, chain)
+        chain.mine(*map(pay, range(5, 20)))
+        await index(db, chain, first_block=first_block)
+        assert await state(db) == list(range(20))
+
+
+@pytest.mark.parametrize(("confirmations", "first"), [(0, 70), (3, 67), ("safe", 38), ("finalized", 6)])
+async def test_a_new_state_can_start_at_the_latest_block_that_is_confirmed(chain, confirmations, first):
+    chain.mine_empty(70)
+    async with aclosing(follow(chain.url, first_block="latest", confirmations=confirmations)) as source:
+        assert (await anext(source))[0].number == first
+        waiting = asyncio.ensure_future(anext(source))
+        assert not (await asyncio.wait([waiting], timeout=0.05))[0]
+        chain.mine([])
+        assert (await waiting)[0].number == first + 1
 
 
 async def test_a_run_that_cannot_mend_the_state_does_not_end_in_silence(chain):

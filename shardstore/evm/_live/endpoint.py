@@ -41,6 +41,10 @@ class Endpoint:
     def __repr__(self) -> str:
         return str(self._url)
 
+    @property
+    def is_secure(self) -> bool:
+        return self._url is not None and self._url.scheme == "https"
+
     def request(self, client: httpx.AsyncClient, body: object) -> httpx.Request:
         request = client.build_request("POST", self._url or "", json=body)
         request.url = _DiscreetUrl(request.url)

@@ -1,246 +1,316 @@
 """Chains segments into one sequence of blocks, and starts again from the common block after a reorg.
 
-The follower remembers the blocks that it gave, starting with the database's history. Each block names
-the one given before it as its parent, so the consumer can find where to undo to.
+It works in *rounds*. Each looks at the head of one node and gives the blocks up to there. Whatever goes
+wrong ends the round, and the next one starts by checking which of the given blocks still stand.
 """
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any
 
 import anyio
-import httpx
 
 from shardstore import Clock
-from shardstore.errors import HistoryError, InputError, UnavailableError
-from shardstore.evm._live.endpoint import Endpoint
-from shardstore.evm._live.node import Node, Segment, Unsettled
-from shardstore.evm._live.rpc import Patience, Rpc
+from shardstore.errors import InputError
+from shardstore.evm._filter import Factory, Filter
+from shardstore.evm._live.archive import Archive
+from shardstore.evm._live.children import Candidates, Frontier, name_of
+from shardstore.evm._live.connection import Connection, SharedConnection
+from shardstore.evm._live.headers import Header
+from shardstore.evm._live.node import Node
+from shardstore.evm._live.pool import NODE_FAILURES
+from shardstore.evm._live.prefetcher import Prefetcher
+from shardstore.evm._live.query import Query, fewest
+from shardstore.evm._live.refusals import Denied, Unsettled
+from shardstore.evm._live.replies import numbered
+from shardstore.evm._live.segments import Fetcher, Order, Segment
+from shardstore.evm._live.trail import Trail, is_named
 from shardstore.evm._log import Log
 from shardstore.evm._logging import report
+from shardstore.evm._matcher import Matcher, creations
 
-# This close to the head every block is given, so that a reorg always replaces a block that is known.
-RECENT_BLOCKS = 64
-REMEMBERED_BLOCKS = 4096
+Blocks = AsyncGenerator[tuple[Clock, list[Log]], None]
+
+_POLLS_BEHIND_BEFORE_WARNING = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    endpoint: Endpoint
-    log_filter: dict[str, Any]
-    first_block: int
+    """`first_block` is `None` for the latest. `confirmations` may be a tag."""
+
+    filters: Sequence[Filter]
+    first_block: int | None
     last_block: int | None
-    confirmations: int
-    history: tuple[Clock, ...]
-    concurrency: int
-    patience: Patience
+    confirmations: int | str
+    history: Sequence[Clock]
+    transactions: bool
+    every_block: bool
 
 
-async def blocks_of(plan: Plan) -> AsyncGenerator[tuple[Clock, list[Log]], None]:
-    client = httpx.AsyncClient(timeout=None)
-    try:
-        rpc = Rpc(plan.endpoint, client, plan.patience, plan.concurrency)
-        async with aclosing(_Follower(plan, Node(rpc, plan.log_filter, plan.patience)).blocks()) as blocks:
-            async for block in blocks:
-                yield block
-    finally:
-        # An anyio scope that is cancelled would also cancel every await of the cleanup.
-        with anyio.CancelScope(shield=True):
-            await client.aclose()
+class Follower:
+    """Keeps its place between calls of `blocks`, for as long as someone holds `shared` open."""
 
-
-class _Prefetcher:
-    """Fetches the segments up to `target` ahead of their turn, a bounded number at a time."""
-
-    def __init__(self, node: Node, concurrency: int, target: int, first_recent: int) -> None:
-        self._node = node
-        self._concurrency = concurrency
-        self._target = target
-        self._first_recent = first_recent
-        self._pending: dict[int, tuple[int, asyncio.Task[Segment]]] = {}
-
-    async def segment(self, start: int) -> Segment:
-        # A segment may come back shorter than asked. What it leaves out is a gap, which is filled first.
-        position = start
-        for _ in range(self._concurrency):
-            if position > self._target:
-                break
-            if position not in self._pending:
-                if position > start and len(self._pending) >= 2 * self._concurrency:
-                    break
-                self._begin(position)
-            position = self._pending[position][0] + 1
-        segment = await self._pending[start][1]
-        del self._pending[start]
-        return segment
-
-    def _begin(self, start: int) -> None:
-        if start >= self._first_recent:
-            self._pending[start] = start, asyncio.create_task(self._node.block(start))
-            return
-        stops = [start + self._node.width.blocks, self._target + 1, self._first_recent]
-        end = min(stops + [later for later in self._pending if later > start]) - 1
-        self._pending[start] = end, asyncio.create_task(self._node.range(start, end))
-
-    async def aclose(self) -> None:
-        tasks = [task for _, task in self._pending.values()]
-        with anyio.CancelScope(shield=True):
-            # A cancellation that meets one of httpx's own, as it connects, can be lost. So it is repeated.
-            while running := [task for task in tasks if task.cancel()]:
-                await asyncio.wait(running, timeout=0.1)
-        for task in tasks:
-            if not task.cancelled():
-                task.exception()
-
-
-class _Follower:
-    def __init__(self, plan: Plan, node: Node) -> None:
+    def __init__(self, plan: Plan, shared: SharedConnection) -> None:
+        self.shared = shared
         self._plan = plan
-        self._node = node
-        self._given = deque(plan.history, maxlen=max(len(plan.history), REMEMBERED_BLOCKS))
-        resumes = bool(plan.history) and plan.first_block <= plan.history[-1].number + 1
-        # No block below this is fetched. A resumed run must replace whatever it undoes.
-        self._floor = 0 if resumes else plan.first_block
-        self._replaced_first: Clock | None = None
-        self._owes_undo = False
-        self._failures = 0
-        self._reported_head: int | None = None
-        self._reported_start = False
+        self._dropped: list[Clock] = []
+        self._run: _Run | None = None
+
+    def resume_state_from(self, number: int) -> None:
+        """The state began at this block, so its factories' children are those from there on."""
+        if self._plan.history and (self._plan.first_block is None or self._plan.first_block > number):
+            self._plan = replace(self._plan, first_block=number)
+
+    def take_back(self, clock: Clock) -> None:
+        """The consumer dropped this block and those after it, so they or their rivals are given again."""
+        self._dropped.append(clock)
 
     @property
-    def _next(self) -> int:
-        if self._given:
-            return max(self._given[-1].number + 1, self._floor)
-        return self._replaced_first.number if self._replaced_first else self._floor
+    def owes_blocks(self) -> bool:
+        return bool(self._dropped)
 
-    async def blocks(self) -> AsyncGenerator[tuple[Clock, list[Log]], None]:
-        plan = self._plan
-        while True:
-            try:
-                latest = await self._node.header()
-                await self._drop_orphans(latest)
-                target = latest.number - plan.confirmations
-                if plan.last_block is not None:
-                    if self._next > plan.last_block:
-                        self._check_end(latest)
-                        return
-                    target = min(target, plan.last_block)
-                if self._next > target:
-                    if not self._given and not self._reported_start:
-                        self._reported_start = True
-                        report(
-                            logging.WARNING,
-                            "waiting for the first block",
-                            first=self._next,
-                            head=latest.number,
-                        )
-                    self._failures = 0
-                    await asyncio.sleep(plan.patience.poll_seconds)
-                    continue
-                fetcher = _Prefetcher(self._node, plan.concurrency, target, latest.number - RECENT_BLOCKS + 1)
-                async with aclosing(fetcher):
-                    while self._next <= target:
-                        for clock, logs in self._linked(await fetcher.segment(self._next)):
-                            yield self._give(clock), logs
-                continue
-            except Unsettled as unsettled:
-                problem = plan.endpoint.scrubbed(unsettled)
-            await self._back_off(problem)
+    async def blocks(self) -> Blocks:
+        async with self.shared.use() as connection:
+            self._run = self._run or _Run(self._plan, connection, self._dropped)
+            async with aclosing(self._run.blocks()) as blocks:
+                async for block in blocks:
+                    yield block
 
-    async def _back_off(self, problem: str) -> None:
-        self._failures += 1
-        if self._failures > self._plan.patience.retries:
-            raise UnavailableError(
-                f"{self._node.endpoint} gave no usable answer in {self._failures} tries: {problem}. "
-                "Check that the node is in sync and keeps these blocks, then run again."
-            )
-        report(logging.INFO, "asking the node again", problem=problem)
-        await asyncio.sleep(self._plan.patience.back_off_seconds(self._failures - 1))
 
-    def _linked(self, segment: Segment) -> list[tuple[Clock, list[Log]]]:
-        first, blocks = segment
-        if not self._given:
-            # The very first block is always given. A database takes none below its first, and a reorg
-            # could move the first log to an earlier block.
-            return blocks if blocks[0][0].number == first.number else [(first, []), *blocks]
-        tip = self._given[-1]
-        if tip.number + 1 == first.number and not _is_named(tip, first.parent_id):
-            raise Unsettled(f"block {first.number} does not follow block {tip.number}")
-        return blocks
+class _Run:
+    def __init__(self, plan: Plan, connection: Connection, dropped: list[Clock]) -> None:
+        self.connection = connection
+        self._plan = plan
+        self._dropped = dropped
+        self._pool = connection.pool
+        self._matcher = Matcher(plan.filters)
+        self._candidates = Candidates(self._matcher.children)
+        self._candidates_needed = 0
+        self._is_begun = False
+        self._failures = 0
+        self._polls_behind = 0
+        self._has_waited = False
+        self._has_seen_tag = False
 
-    def _give(self, clock: Clock) -> Clock:
-        if self._given:
-            clock = replace(clock, parent_id=self._given[-1].id)
-        elif self._replaced_first:
-            # Sharing the orphan's parent tells the database to undo that block too, and so all of them.
-            clock = replace(clock, parent_id=self._replaced_first.parent_id)
-        self._given.append(clock)
-        self._owes_undo, self._failures = False, 0
-        return clock
-
-    async def _is_canonical(self, clock: Clock, latest: Clock) -> bool:
-        if clock.id is None or clock.number == latest.number:
-            return _is_named(clock, latest.id)
-        if clock.number + 1 == latest.number:
-            return _is_named(clock, latest.parent_id)
-        return _is_named(clock, (await self._node.header(clock.number)).id)
-
-    async def _drop_orphans(self, latest: Clock) -> None:
-        """Forgets the given blocks that the node has replaced. One that it merely lacks may yet come."""
-        given = self._given
-        high = len(given) - 1
-        while high >= 0 and given[high].number > latest.number:
-            high -= 1
-        if high < 0 or await self._is_canonical(given[high], latest):
-            if high < len(given) - 1 and self._reported_head != latest.number:
-                self._reported_head = latest.number
-                report(logging.WARNING, "the node is behind", node_head=latest.number, head=given[-1].number)
-            return
-        low = -1
-        while high - low > 1:
-            middle = (low + high) // 2
-            if await self._is_canonical(given[middle], latest):
-                low = middle
-            else:
-                high = middle
-        if low < 0:
-            await self._check_replaceable(given[0], given[-1])
-            self._replaced_first = given[0]
-        report(logging.INFO, "reorg", first_orphan=given[high].number, head=given[-1].number)
-        while len(given) > high:
-            given.pop()
-        self._owes_undo = True
-
-    async def _check_replaceable(self, oldest: Clock, tip: Clock) -> None:
-        """With no block in common, the run can go on only if it can start over from its oldest block."""
-        if oldest.number > 0 and oldest.parent_id is not None:
-            if oldest.number == self._plan.first_block:
-                return
-            if (await self._node.header(oldest.number)).parent_id == oldest.parent_id.lower():
-                return
-        raise HistoryError(
-            f"None of the known blocks, {oldest.number} to {tip.number}, is on the chain at "
-            f"{self._node.endpoint}: a reorg went deeper than the history, or this is another chain. "
-            "Check the URL; or index again into a new state, with more undo_blocks or confirmations."
+    def _begin(self, target: int) -> None:
+        plan, history = self._plan, self._plan.history
+        first = plan.first_block
+        if first is None and not history:
+            first = max(0, target if plan.last_block is None else min(target, plan.last_block))
+            report(logging.INFO, "starting at the head", first_block=first)
+        elif history and (first is None or first > history[0].number):
+            first = history[0].number
+            if self._matcher.children:
+                report(
+                    logging.WARNING,
+                    "a factory's children are found from the oldest block of the history on",
+                    block=first,
+                    cause="first_block does not say where this state began. Earlier children are missed.",
+                    remedy="Pass the state's first block as first_block.",
+                )
+        assert first is not None
+        self._trail = Trail(history, plan.first_block if history else first)
+        self._born_from = first
+        # The next block to fetch. The chain skips any numbers between the trail's tip and it.
+        self._position = self._trail.next
+        # The first block in which the factories' logs were not yet read.
+        self._unread = first
+        self._last_read: Clock | None = None
+        own = [one for one in plan.filters if not isinstance(one.address, Factory)]
+        made = list(map(creations, self._matcher.children))
+        of_children = [
+            replace(Query.of(None, one.topics), factory=name_of(one.address), born_from=first)
+            for one in plan.filters
+            if isinstance(one.address, Factory)
+        ]
+        self._order = Order(
+            _queries([*own, *made]), fewest(of_children), True, plan.every_block, plan.transactions
         )
+        self._order_of_creations = Order(_queries(made), needs_times=False)
+        self._archive = Archive(self.connection.cache, [*self._order.queries, *self._order.of_children])
+        self.connection.on_doubt = self._archive.doubt
+        self._is_begun = True
 
-    def _check_end(self, latest: Clock) -> None:
-        if self._owes_undo:
+    async def blocks(self) -> Blocks:
+        is_checked = False
+        try:
+            while True:
+                node = await self._pool.ready()
+                try:
+                    head, target = await self._look(node, is_checked)
+                    if self._is_at_end(head.clock):
+                        return
+                    if self._position > target:
+                        await self._wait(node, head.clock)
+                        continue
+                    await self._find_children(node, head)
+                    async with aclosing(self._round(node, head, target)) as blocks:
+                        async for block in blocks:
+                            yield block
+                    is_checked = True
+                    continue
+                except NODE_FAILURES as caught:
+                    failure = caught
+                is_checked = False
+                self._failures += 1
+                await self._pool.outlast(node, failure, self._failures)
+        finally:
+            if self._is_begun:
+                with anyio.CancelScope(shield=True):
+                    await self._archive.write(-1)
+
+    async def _look(self, node: Node, is_checked: bool) -> tuple[Header, int]:
+        """The head, and the last block to give for now. Orphans are dropped."""
+        await self._pool.admit(node)
+        head = await node.headers.latest()
+        target = await self._target(node, head.clock)
+        if not self._is_begun:
+            self._begin(target)
+        if self._plan.last_block is not None:
+            target = min(target, self._plan.last_block)
+        has_advanced = await self.connection.advance_cache(node, head.clock)
+        await self._archive.load()
+        if self._dropped:
+            is_checked = False
+            while self._dropped:
+                self._trail.take_back(self._dropped.pop())
+        # The next block's parent hash would show a reorg too, which spares a request.
+        if not is_checked or has_advanced or self._position > target:
+            is_reorg = await self._trail.drop_orphans(node, head.clock)
+            if is_reorg or not is_checked:
+                self._rewind()
+            if is_reorg and self._position <= self._archive.final:
+                self.connection.cache.look_soon()
+                await self.connection.advance_cache(node, head.clock)
+            given = self._trail.given
+            if given and given[-1].number <= head.clock.number:
+                await self._archive.write(self._position - 1)
+        return head, target
+
+    def _rewind(self) -> None:
+        self._position = self._trail.next
+        self._archive.drop_from(self._position)
+        self._read_again_from(self._position)
+
+    def _read_again_from(self, number: int) -> None:
+        if number < self._unread:
+            self._unread, self._last_read = max(self._born_from, number), None
+            self._archive.drop_from(number)
+            for children in self._matcher.children.values():
+                children.drop_from(number)
+
+    async def _target(self, node: Node, head: Clock) -> int:
+        tag = self._plan.confirmations
+        if isinstance(tag, int):
+            return head.number - tag
+        if clock := await node.headers.tagged(tag):
+            self._has_seen_tag = True
+            return min(clock.number, head.number)
+        if self._has_seen_tag or not self._failures:
+            raise Unsettled(f"the node does not tell its {tag} block")
+        raise Denied(f"{node.endpoint} has no {tag} block. Give confirmations as a number of blocks.")
+
+    def _is_at_end(self, head: Clock) -> bool:
+        last, given = self._plan.last_block, self._trail.given
+        if last is None or self._position <= last or self._dropped:
+            return False
+        if self._trail.owes_undo:
+            start = self._trail.next
             raise InputError(
-                f"The blocks from {self._next} on were orphaned, but last_block is {self._plan.last_block}, "
-                f"so nothing can replace them. Raise last_block, or undo the database to {self._next - 1}."
+                f"The blocks from {start} on were orphaned, but last_block is {last}, "
+                f"so nothing can replace them. Raise last_block, or undo the database to {start - 1}."
             )
-        if self._given and self._given[-1].number > latest.number:
+        if given and given[-1].number > head.number:
             raise Unsettled(
-                f"its head is block {latest.number}, below block {self._given[-1].number}, which is already "
-                f"indexed; if the chain was rolled back, undo the database to {latest.number}"
+                f"its head is block {head.number}, below block {given[-1].number}, which is already "
+                f"indexed; if the chain was rolled back, undo the database to {head.number}"
             )
+        return True
+
+    async def _wait(self, node: Node, head: Clock) -> None:
+        given = self._trail.given
+        if not given and not self._has_waited:
+            report(logging.WARNING, "waiting for the first block", first=self._position, head=head.number)
+        self._has_waited = True
+        # One look may reach a backend that lags a little.
+        self._polls_behind = self._polls_behind + 1 if given and given[-1].number > head.number else 0
+        if self._polls_behind == _POLLS_BEHIND_BEFORE_WARNING:
+            node.rpc.warn("the node is behind", node_head=head.number, head=given[-1].number)
+        self._failures = 0
+        await asyncio.sleep(self._pool.manners.poll_seconds)
+
+    def _prefetcher(self, order: Order, node: Node, head: Header, start: int, target: int) -> Prefetcher:
+        transactions = self.connection.transactions
+        fetcher = Fetcher(order, node, head, self._archive, self._candidates, Frontier(start), transactions)
+        return Prefetcher(fetcher, target)
+
+    async def _keep(self, segment: Segment) -> None:
+        self._candidates_needed = max(self._candidates_needed, segment.candidates_made)
+        self._archive.hold(segment.record)
+        if segment.end <= self._archive.final:
+            await self._archive.write(segment.end)
+
+    async def _find_children(self, node: Node, head: Header) -> None:
+        """Reads the factories' logs in the blocks that an earlier run gave."""
+        given, target = self._trail.given, self._position - 1
+        if not self._matcher.children or self._unread > target:
+            return
+        prefetcher = self._prefetcher(self._order_of_creations, node, head, self._unread, target)
+        async with aclosing(prefetcher):
+            while self._unread <= target:
+                segment = await prefetcher.segment(self._unread)
+                last = segment.blocks[-1][0] if segment.blocks else self._last_read
+                is_astray = segment.end == target and given and last and not is_named(given[-1], last.id)
+                if is_astray or not _follows(self._last_read, segment):
+                    # What lies below the history cannot have been undone.
+                    self._read_again_from(given[0].number if given else 0)
+                    raise Unsettled("a block was replaced while the factories' children were found")
+                await self._keep(segment)
+                for clock, logs in segment.blocks:
+                    self._matcher.select(clock.number, logs)
+                self._unread, self._last_read, self._failures = segment.end + 1, last, 0
+
+    async def _round(self, node: Node, head: Header, target: int) -> Blocks:
+        trail, matcher, was_suspect = self._trail, self._matcher, node.is_suspect
+        async with aclosing(self._prefetcher(self._order, node, head, self._position, target)) as segments:
+            while self._position <= target and not self._dropped:
+                segment = await segments.segment(self._position)
+                if node.is_suspect and not was_suspect:
+                    return  # What was fetched ahead was not checked as hard as it now must be.
+                if trail.given and not _follows(trail.given[-1], segment):
+                    raise Unsettled(f"block {self._position} does not follow block {trail.given[-1].number}")
+                if self._order.of_children and segment.candidates_asked < self._candidates_needed:
+                    raise Unsettled(
+                        f"a child was found after the logs up to block {segment.end} were fetched"
+                    )
+                await self._keep(segment)
+                self.connection.transactions.hold(segment.transactions)
+                self._failures = 0
+                self._pool.served(node)
+                blocks = segment.blocks
+                if not trail.given and segment.first and blocks[0][0].number != segment.first.number:
+                    # The very first block is always given. A database takes none below its first, and a
+                    # reorg could move the first log to an earlier block.
+                    blocks = [(segment.first, []), *blocks]
+                self._unread = segment.end + 1
+                for clock, logs in blocks:
+                    if self._dropped:
+                        return
+                    if matcher.children:
+                        logs = matcher.select(clock.number, logs)
+                    yield trail.add(clock), numbered(logs)
+                self._position = segment.end + 1
+                if self._pool.preferred() is not node:
+                    return
 
 
-def _is_named(clock: Clock, block_hash: str | None) -> bool:
-    """A block without an id, from a file without hashes, has to be taken on trust."""
-    return clock.id is None or clock.id.lower() == block_hash
+def _queries(filters: Sequence[Filter]) -> list[Query]:
+    return fewest(
+        Query.of(one.address, one.topics) for one in filters if not isinstance(one.address, Factory)
+    )
+
+
+def _follows(tip: Clock | None, segment: Segment) -> bool:
+    return not tip or not segment.first or is_named(tip, segment.first.parent_id)

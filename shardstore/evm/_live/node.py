@@ -1,199 +1,119 @@
-"""Fetches segments of the chain, each from one branch, in sizes that the provider accepts."""
+"""One URL's headers and logs, asked for in sizes that its provider accepts."""
 
-import asyncio
 import logging
-import re
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
-from shardstore import Clock
-from shardstore.errors import InputError, UnavailableError
-from shardstore.evm import _values
-from shardstore.evm._files.batch import Batch, Cells, File, in_block_order
-from shardstore.evm._files.columns import numbered
-from shardstore.evm._files.piece import Piece
-from shardstore.evm._live.rpc import Patience, Refused, Rpc
-from shardstore.evm._log import Log
+from shardstore.errors import UnavailableError
+from shardstore.evm._live.block_audit import FEW_BLOCKS, BlockAudit
+from shardstore.evm._live.headers import Headers, View
+from shardstore.evm._live.limit import Limit
+from shardstore.evm._live.query import Query
+from shardstore.evm._live.range_audit import RangeAudit
+from shardstore.evm._live.refusals import Cause, Refused, Unsettled
+from shardstore.evm._live.replies import Finds, merged
+from shardstore.evm._live.rpc import Rpc
+from shardstore.evm._live.tasks import together
 from shardstore.evm._logging import report
 
 RANGE_BLOCKS_FIRST = 16
 RANGE_BLOCKS_MAX = 100_000
 RANGE_LOGS_AIM = 5_000
-BATCH_HEADERS_MAX = 50
-_NULL_RETRIES = 3
-_SUCCESSES_BEFORE_PROBE = 32
-
-_KEYS = {
-    "block_number": "blockNumber",
-    "block_hash": "blockHash",
-    "block_timestamp": "blockTimestamp",
-    "log_index": "logIndex",
-    "transaction_index": "transactionIndex",
-    "transaction_hash": "transactionHash",
-    "address": "address",
-    "topics": "topics",
-    "data": "data",
-    "removed": "removed",
-}
-_REPLY = File(0, "the reply to eth_getLogs", "log")
-_TOO_LARGE = re.compile(r"more than|too (many|large|big)|max(imum)? results|size exceeded", re.I)
-
-Blocks = list[tuple[Clock, list[Log]]]
+LIST_VALUES_MAX = 1_000
 
 
-class Unsettled(Exception):
-    """The node's answers do not fit together: it lags, or its chain changed between two calls."""
+class LogsRefused(Unsettled):
+    """The least that could be asked was refused."""
 
 
-class Segment(NamedTuple):
-    """The blocks of a range that have logs, and always its last block. `first` is its first header."""
-
-    first: Clock
-    blocks: Blocks
-
-
-@dataclass(slots=True)
-class RangeWidth:
-    """How many blocks to ask for at once. A range that the provider suggests is not trusted."""
-
-    blocks: int = RANGE_BLOCKS_FIRST
-    _ceiling: int = RANGE_BLOCKS_MAX
-    _successes: int = 0
-
-    def refused(self, width: int) -> None:
-        self.blocks = self._ceiling = max(1, min(self.blocks, width // 2))
-        self._successes = 0
-
-    def served(self, width: int, logs: int) -> None:
-        self._successes += 1
-        # A limit on results binds only where logs are dense, so wider ranges are tried again in time.
-        if self._successes % _SUCCESSES_BEFORE_PROBE == 0:
-            self._ceiling = min(2 * self._ceiling, RANGE_BLOCKS_MAX)
-        if logs > 2 * RANGE_LOGS_AIM:
-            self.blocks = max(1, min(self.blocks, width * RANGE_LOGS_AIM // logs))
-        elif logs <= RANGE_LOGS_AIM // 2:
-            self.blocks = min(max(self.blocks, 2 * width), self._ceiling)
-
-
-def _clock(header: Any, number: int | None) -> Clock:
-    with suppress(_values.BadValue, KeyError, TypeError):
-        clock = Clock(
-            _values.integer(header["number"]),
-            _values.timestamp(header["timestamp"]),
-            _values.word(header["hash"]),
-            _values.word(header["parentHash"]),
-        )
-        if number in (None, clock.number):
-            return clock
-    raise Unsettled(
-        f"the header of {'the latest block' if number is None else f'block {number}'} is malformed"
-    )
-
-
-def _blocks(logs: Any) -> Blocks:
-    """Parses a reply as a file's logs are parsed, with the same checks and the same ordinals."""
-    if not isinstance(logs, list) or not all(isinstance(log, dict) and "topics" in log for log in logs):
-        raise Unsettled("the reply to eth_getLogs is not a list of logs")
-    if not logs:
-        return []
-    rows = [tuple(map(log.get, _KEYS.values())) for log in logs]
-    try:
-        batch = numbered(Batch(Cells(tuple(_KEYS)), rows, [], _REPLY.places(1, len(rows)), _REPLY.labels, 0))
-        return list(Piece([in_block_order([batch])], 0, None, False))
-    except InputError as error:
-        raise Unsettled(str(error).partition(". ")[0]) from None
+class TooManyLogs(UnavailableError):
+    """One block has more logs than the provider gives."""
 
 
 class Node:
-    def __init__(self, rpc: Rpc, log_filter: dict[str, Any], patience: Patience) -> None:
+    def __init__(self, rpc: Rpc, on_doubt: Callable[[], None]) -> None:
+        self.rpc = rpc
         self.endpoint = rpc.endpoint
-        self.width = RangeWidth()
-        self._rpc = rpc
-        self._filter = log_filter
-        self._patience = patience
-        self._batch_size = BATCH_HEADERS_MAX
+        self.headers = Headers(rpc)
+        self.width = Limit(RANGE_BLOCKS_FIRST, RANGE_BLOCKS_MAX)
+        self.needs_addresses_until = 0.0
+        self._values = Limit(LIST_VALUES_MAX, LIST_VALUES_MAX)
+        self._blocks = BlockAudit(rpc, self.headers, on_doubt)
+        self._ranges = RangeAudit(rpc, self.headers, self._blocks)
 
-    async def header(self, number: int | None = None) -> Clock:
-        """The canonical block of that number, or the latest."""
-        tag = "latest" if number is None else hex(number)
-        for failures in range(_NULL_RETRIES + 1):
-            # Behind a load balancer, the next call may reach a node that does not lag.
-            if failures:
-                await asyncio.sleep(self._patience.back_off_seconds(failures - 1))
-            try:
-                if (header := await self._rpc.call("eth_getBlockByNumber", tag, False)) is not None:
-                    return _clock(header, number)
-            except Refused as refusal:
-                raise Unsettled(f"eth_getBlockByNumber was refused: {refusal}") from None
-        raise Unsettled(f"the node does not have block {tag if number is None else number}")
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it was caught leaving logs out, and so is checked harder."""
+        return self._blocks.is_suspect
 
-    async def block(self, number: int) -> Segment:
-        """One block, with logs fetched by its hash, so that they cannot be a rival's."""
-        clock = await self.header(number)
-        try:
-            blocks = _blocks(await self._rpc.call("eth_getLogs", self._filter | {"blockHash": clock.id}))
-        except Refused as refusal:
-            raise self._refusal_of_one_block(number, refusal) from None
-        if any((found.number, found.id) != (number, clock.id) for found, _ in blocks):
-            raise Unsettled(f"the logs given for block {number} are another block's")
-        return Segment(clock, [(clock, blocks[0][1] if blocks else [])])
+    async def logs(self, query: Query, start: int, end: int, view: View) -> tuple[int, Finds]:
+        """The logs from `start` to `end`, or to an earlier block if so many are refused; and that block."""
+        if not view.is_recent:
+            await self._blocks.probe(start, view.head.number)
+        answers: list[Finds] = []
+        waiting = [query]
+        while waiting:
+            if any(part.longest > self._values.size for part in waiting):
+                waiting = [small for part in waiting for small in part.split(self._values.size)]
+            count = self.rpc.manners.concurrency if answers else 1
+            wave, waiting = waiting[:count], waiting[count:]
+            for part, answer in zip(
+                wave, await together(self._part(part, start, end, view) for part in wave), strict=True
+            ):
+                if answer is None:
+                    waiting.append(part)
+                else:
+                    end = min(end, answer[0])
+                    answers.append(answer[1])
+        return end, {number: found for number, found in merged(answers).items() if number <= end}
 
-    def _refusal_of_one_block(self, number: int, refusal: Refused) -> Exception:
-        if _TOO_LARGE.search(str(refusal)):
-            return UnavailableError(
-                f"{self.endpoint} refuses even the logs of block {number} alone: {refusal}. "
-                "Narrow the address and topic filters, or use a provider with a higher limit."
-            )
-        return Unsettled(f"the logs of block {number} were refused: {refusal}")
-
-    async def range(self, start: int, end: int) -> Segment:
-        """The blocks from `start` to `end`, or to an earlier block if the provider refuses so many."""
+    async def _part(self, query: Query, start: int, end: int, view: View) -> tuple[int, Finds] | None:
+        """`None` if the query's lists must be split."""
+        is_by_hash = view.is_recent and (end - start < FEW_BLOCKS or not self.width.may_take(end - start + 1))
         while True:
-            # A node that lacks the last block would answer for a part of the range, and not say so.
-            last = await self.header(end)
-            width, span = end - start + 1, {"fromBlock": hex(start), "toBlock": hex(end)}
+            if not view.is_recent:
+                end = min(end, start + self.width.size - 1)
+            width = end - start + 1
             try:
-                logs = await self._rpc.call("eth_getLogs", self._filter | span, can_shrink=width > 1)
+                finds = await self._ask(query, start, end, view, is_by_hash or width == 1)
                 break
             except Refused as refusal:
-                if width == 1:
-                    return await self.block(start)
-                self.width.refused(width)
-                end = start + self.width.blocks - 1
-                report(logging.DEBUG, "narrowing the range", blocks=self.width.blocks, refusal=str(refusal))
-        blocks = _blocks(logs)
-        self.width.served(width, len(logs))
-        first = await self.header(start)
-        headers = {start: first, end: last}
-        # Newer nodes put the time on each log. Some of them give zero.
-        untimed = [clock.number for clock, _ in blocks if not clock.timestamp and clock.number not in headers]
-        headers |= zip(untimed, await self._headers(untimed), strict=True)
-        for at, (found, block_logs) in enumerate(blocks):
-            clock = headers.get(found.number, found)
-            if found.id is None or clock.id != found.id or not start <= found.number <= end:
-                raise Unsettled(f"the logs given for block {found.number} do not fit its header or the range")
-            blocks[at] = clock, block_logs
-        # The last block's hash stands for all before it: if it is unchanged, every answer was of its branch.
-        if await self.header(end) != last:
-            raise Unsettled(f"block {end} was replaced while its range was fetched")
-        if not blocks or blocks[-1][0].number != end:
-            blocks.append((last, []))
-        return Segment(first, blocks)
+                report(logging.DEBUG, "asking for less", blocks=width, refusal=str(refusal))
+                is_list = refusal.cause is Cause.LONG_LIST
+                if query.longest > 1 and (is_list or is_by_hash or width == 1):
+                    self._values.refused(query.longest, is_list)
+                    return None
+                if is_by_hash or width == 1:
+                    raise self._failure(start, width, refusal) from None
+                is_by_hash = view.is_recent
+                if not view.is_recent or refusal.cause is Cause.TOO_LARGE:
+                    self.width.refused(width, refusal.cause is Cause.TOO_LARGE)
+        self._values.served(query.longest)
+        if not view.is_recent:
+            count = sum(len(found.logs) for found in finds.values())
+            self.width.served(width, may_grow=count <= RANGE_LOGS_AIM // 2)
+            if count > 2 * RANGE_LOGS_AIM:
+                self.width.prefer(width * RANGE_LOGS_AIM // count)
+        return end, finds
 
-    async def _headers(self, numbers: Sequence[int]) -> list[Clock]:
-        clocks: list[Clock] = []
-        while some := numbers[len(clocks) : len(clocks) + self._batch_size]:
-            headers: list[Any] = [None]
-            if len(some) > 1:
-                with suppress(Refused):
-                    headers = await self._rpc.call_many(
-                        "eth_getBlockByNumber", [(hex(n), False) for n in some]
-                    )
-                if headers.count(None) * 2 > len(headers):
-                    self._batch_size = min(self._batch_size, len(some) // 2)
-                    continue
-            for number, header in zip(some, headers, strict=True):
-                clocks.append(await self.header(number) if header is None else _clock(header, number))
-        return clocks
+    async def _ask(self, query: Query, start: int, end: int, view: View, is_by_hash: bool) -> Finds:
+        if view.is_recent and not is_by_hash:
+            return await self._ranges.recent(query, start, end, view)
+        if not is_by_hash:
+            last = await view.branch.last(start, end)
+            if last and last.number > start:
+                return await self._ranges.old(query, start, last.number, view)
+        headers = await view.branch.get(range(start, end + 1))
+        finds = await self._blocks.ask(query, headers)
+        self._blocks.learn(finds, view.branch)
+        return finds | await self._blocks.insist(
+            query, [one for one in headers if one.clock.number not in finds]
+        )
+
+    def _failure(self, start: int, width: int, refusal: Refused) -> Exception:
+        block = f"block {start}" if width == 1 else f"a block from {start} to {start + width - 1}"
+        if refusal.cause is Cause.TOO_LARGE:
+            return TooManyLogs(
+                f"{self.endpoint} refuses even the logs of {block} alone: {refusal}. "
+                "Narrow the address and topic filters, or use a provider with a higher limit."
+            )
+        return LogsRefused(f"the logs of {block} were refused: {refusal}")
