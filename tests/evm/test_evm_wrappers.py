@@ -113,6 +113,7 @@ WRAPPED = {
     "json in a string": as_lines({"id": at, "body": json.dumps({"log": log})} for at, log in enumerate(LOGS)),
     "a repeated key": f'{{"logs": {json.dumps(LOGS[:5])}, "logs": {json.dumps(LOGS[5:])}}}',
     "an empty page": as_lines({"data": {"items": page}} for page in (LOGS, [])),
+    "a deployment": json.dumps({"args": [FILTER["address"], [], "name"], "receipt": {"logs": LOGS}}),
     "ethers": json.dumps(ETHERS),
     "ethers on lines": as_lines(ETHERS),
     "ethers as csv": as_csv(ETHERS),
@@ -191,6 +192,11 @@ REFUSED = {
         {"blockA": HEADER, "blockB": STRANGER, "events": without([LOG], *OF_BLOCK)},
         "no block_number",
     ),
+    "an error for receipts": (HEADER | {"txReceipts": {"error": {"message": "busy"}}}, "busy"),
+    "another block beside": (
+        {"guard": {"block_number": 9, "hash": word(1), "timestamp": 5}, "logs": without([LOG], *OF_BLOCK)},
+        "no block_number",
+    ),
     "a row number": ([{"index": 0} | without([LOG], "logIndex")[0]], "no log_index"),
     "ragged columns": (COLUMNS | {"data": COLUMNS["data"][1:]}, "differ in length"),
 }
@@ -209,8 +215,16 @@ def test_decoded_logs_beside_a_header_draw_one_warning(tmp_path, caplog):
     (record,) = caplog.records
     assert record.levelno == logging.WARNING
     said = facts(record)
-    assert "no topics" in said["event"]
+    assert "no field named topics" in said["event"]
     assert (said["count"], said["first"][-12:]) == (len(LOGS) - len(CHAIN), "logs, line 1")
+
+
+def test_topics_under_an_unknown_name_draw_a_warning(tmp_path, caplog):
+    read(
+        tmp_path,
+        json.dumps(HEADER | {"logs": [LOG], "more": [{"eventTopics": [word(1)], "eventData": "0x"}]}),
+    )
+    assert [facts(record)["count"] for record in caplog.records] == [1]
 
 
 def test_an_envelopes_time_is_not_the_blocks(tmp_path):

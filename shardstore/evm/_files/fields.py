@@ -31,6 +31,7 @@ _SPELLINGS = {
     "data": ("data",),
     "removed": ("removed", "eventremoved"),
 }
+_ANY_SPELLING = {"hash", "index", "topic4", "rawtopics", "rawlogtopics"}.union(*_SPELLINGS.values())
 _OF_LOGS_ALONE = {"log_index", "transaction_index", "transaction_hash", "address", "topics", "topic0", "data"}
 
 LOGS_IN_TEXT = re.compile(rb"""topics?_?0?[\\'"]{0,8} ?[:=][^:]{0,40}?[0-9a-fA-F]{64}""")
@@ -47,6 +48,8 @@ def plain_name(name: str) -> str:
 def fields_of(names: Sequence[str], is_index_of_log: bool = False) -> Fields:
     """The field of each name, or `None` for a name that is not used."""
     plain = [plain_name(name) for name in names]
+    if _ANY_SPELLING.isdisjoint(plain):
+        return (None,) * len(plain)
     spellings = dict(_SPELLINGS)
     if "topic4" in plain and "topic0" not in plain:
         spellings |= {field: (f"topic{n}",) for n, field in enumerate(TOPIC_FIELDS, 1)}

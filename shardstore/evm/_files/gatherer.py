@@ -115,7 +115,7 @@ class Gatherer:
         if self._passed_over:
             report(
                 logging.WARNING,
-                "passed over entries that look like logs, but have no topics",
+                "passed over entries that look like logs, but have no field named topics",
                 count=self._passed_over,
                 first=describe(self._file.labels, self._first_passed_over),
                 remedy="If you need them, export them as raw logs, with topics and data.",

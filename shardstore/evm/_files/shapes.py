@@ -60,7 +60,7 @@ def _shape(keys: tuple[str, ...]) -> Shape:
     is_index_own = plain[:1] != ["index"] or not {"account", "transaction"}.isdisjoint(plain)
     problem = None
     try:
-        fields = fields_of(keys, is_index_own and "topics" in plain)
+        fields = fields_of(keys, is_index_own and not {"topics", "topic0"}.isdisjoint(plain))
     except _values.BadValue as error:
         first_keys = {name: key for key, name in reversed(names.items())}
         problem, fields = str(error), fields_of([key * (first_keys[names[key]] == key) for key in keys])
@@ -72,9 +72,14 @@ def _shape(keys: tuple[str, ...]) -> Shape:
     )
 
 
+def _is_plainly_a_block(shape: Shape) -> bool:
+    """Anything may mention a block's number. Only a block has a parent, or calls that number its own."""
+    return "parent_hash" in shape.key_of or shape.name_of("block_number") in ("number", "height")
+
+
 def is_transaction(shape: Shape, name: str) -> bool:
     """`name` is that of the key above the object."""
-    if "parent_hash" in shape.key_of or shape.name_of("block_number") in ("number", "height"):
+    if _is_plainly_a_block(shape):
         return False
     return shape.is_transaction or bool(_TRANSACTION_NAME.search(name))
 
@@ -125,7 +130,7 @@ def whereabouts_of(value: dict[str, Any], shape: Shape, name: str, depth: int = 
         is_named = (
             BLOCK_NAME.search(inner_name) or _TRANSACTION_NAME.search(inner_name) or "meta" in inner_name
         )
-        if (is_named or inner.is_header) and not inner.has_topics:
+        if (is_named or (inner.is_header and _is_plainly_a_block(inner))) and not inner.has_topics:
             more = whereabouts_of(member, inner, inner_name, depth - 1)
             if any(_differ(field, beside.get(field), more.get(field)) for field in _IDENTIFYING):
                 return _own_whereabouts(value, shape, name)

@@ -30,8 +30,9 @@ from shardstore.evm._files.shapes import (
 from shardstore.evm._values import BadValue, shown
 
 _CONTAINERS = frozenset({dict, *LISTS})
+_LOGS_NAME = re.compile("(log|event|receipt)s$")
 _LIST_NAME = re.compile(
-    r"(log|event|receipt)s$|^(results?|items|data|rows|records|values?|nodes?|edges|blocks|[0-9]+)$"
+    rf"{_LOGS_NAME.pattern}|^(results?|items|data|rows|records|values?|nodes?|edges|blocks|[0-9]+)$"
 )
 _HASH = re.compile("[0-9a-fA-F]{64}")
 _ADDRESS = re.compile("0x[0-9a-fA-F]{40}")
@@ -71,21 +72,23 @@ def _is_address(cell: object) -> bool:
 def _is_unnamed_log(items: object) -> bool:
     """As in a receipt's RLP: the address, the topics and the data."""
     match items:
-        case [address, list(topics), str()] if _is_address(address):
+        case [address, [_, *_] as topics, str(data)] if _is_address(address) and data.startswith("0x"):
             return all(isinstance(topic, str) and _HASH.search(topic) for topic in topics)
     return False
 
 
-def _resembles_a_log(cells: dict[str, Any], shape: Shape) -> bool:
+def _resembles_a_log(value: dict[str, Any], shape: Shape) -> bool:
     """A filter has topics too, and a contract's documentation any key."""
+    cells = {field: value[key] for field, key in shape.key_of.items()}
     is_index_of_transaction = shape.is_transaction and shape.name_of("log_index") == "index"
     index = cells.get("log_index")
     if type(index) in (int, str) and str(index)[:1].isdigit() and not is_index_of_transaction:
         return True
-    topics = cells.get("topics", cells.get("topic0"))
-    first = topics[0] if type(topics) is list and topics else topics
-    if isinstance(first, bytes) or (isinstance(first, str) and _HASH.search(first)):
-        return not cells.keys().isdisjoint(("data", "block_number", "transaction_hash"))
+    for topics in (value[key] for key, name in shape.names.items() if "topic" in name):
+        first = topics[0] if type(topics) is list and topics else topics
+        if isinstance(first, bytes) or (isinstance(first, str) and _HASH.search(first)):
+            has_data = any(name.endswith("data") for name in shape.names.values())
+            return has_data or "block_number" in cells or "transaction_hash" in cells
     is_data = isinstance(cells.get("data"), str | bytes)
     return is_data and _is_address(cells.get("address")) and not shape.is_transaction
 
@@ -136,10 +139,12 @@ class Walker:
         return found
 
     def _list(self, items: Any, name: str, around: Whereabouts, is_expected: bool) -> bool:
-        if _is_unnamed_log(items):
-            problem = incomplete_log(["names for its fields"])
+        if _is_unnamed_log(items) and not self._is_within_log:
+            # Elsewhere it may well be the arguments of a call.
+            is_error = is_expected or bool(_LOGS_NAME.search(name))
+            problem = incomplete_log(["names for its fields"]) if is_error else None
             self._gatherer.add_near_miss({"address": items[0], "data": items[2]}, problem)
-            return True
+            return is_error
         found = False
         for item in self._items(items):
             found |= self._walk(item, name, around, is_expected)
@@ -202,12 +207,10 @@ class Walker:
 
     def _near_miss(self, value: dict[str, Any], shape: Shape, around: Whereabouts, is_expected: bool) -> bool:
         """An object with no log in it may be a part of one, such as its decoded form."""
-        cells = {field: value[key] for field, key in shape.key_of.items()}
-        if self._is_within_log:
+        if self._is_within_log or not ((is_near := _resembles_a_log(value, shape)) or is_expected):
             return False
-        is_near = _resembles_a_log(cells, shape)
-        cells = within(around, cells)
-        if shape.has_topics and (is_near or is_expected):
+        cells = within(around, {field: value[key] for field, key in shape.key_of.items()})
+        if shape.has_topics:
             self._gatherer.add_near_miss(cells, shape.problem or incomplete_log(_missing(tuple(cells))))
             return True
         if is_near:
@@ -222,7 +225,7 @@ class Walker:
             own = shape_of(tuple(key for key in value if key != shape.key_of["data"]))
         is_of_transaction = is_transaction(own, name)
         is_reply = (is_expected and not is_of_transaction) or name == "params" or "jsonrpc" in value
-        if is_reply:
+        if is_reply or (_LOGS_NAME.search(name) and value.keys() <= {"id", "error"}):
             check_reply(value, shape)
         members = [
             (shape.names[key], member)
