@@ -62,7 +62,7 @@ def web3js(log):
 
 
 def decoded(logs):
-    return [log | {"event": "Ping", "args": {"n": 1}} for log in without(logs, "topics", "data")]
+    return [log | {"event": "Ping", "args": {"values": []}} for log in without(logs, "topics", "data")]
 
 
 ETHERS = [{"_type": "log"} | log for log in renamed(LOGS, lambda name: name.replace("logIndex", "index"))]
@@ -99,7 +99,7 @@ WRAPPED = {
         lambda h, logs: {"event": {"data": {"block": h | {"logs": list(map(graphql, logs))}}}}
     ),
     "uncles and the latest block": per_block(
-        lambda header, logs: header | {"uncles": [STRANGER], "latestBlock": STRANGER, "logs": logs}
+        lambda header, logs: header | {"uncles": [STRANGER], "latest": {"header": STRANGER}, "logs": logs}
     ),
     "failed traces": per_block(
         lambda header, logs: header | {"traces": [{"error": "Reverted", "result": None}], "logs": logs}

@@ -182,9 +182,11 @@ class Walker:
             return self._wrapper(rest, shape_of(tuple(rest)), name, around, is_expected) or found
         if (shape.has_topics or "log_index" in shape.key_of) and self._nested_log(value, shape, around):
             return True
-        return self._wrapper(value, shape, name, around, is_expected) or self._near_miss(
-            value, shape, around, is_expected
-        )
+        found = self._wrapper(value, shape, name, around, is_expected)
+        # An empty list among a decoded log's arguments does not make it a wrapper.
+        if found and shape.name_of("log_index") in (None, "index"):
+            return True
+        return self._near_miss(value, shape, around, is_expected) or found
 
     def _nested_log(self, value: dict[str, Any], shape: Shape, around: Whereabouts) -> bool:
         cells = within(around, cells_of_log(value, shape))
@@ -238,18 +240,17 @@ class Walker:
         if members:
             around = within(around, whereabouts_of(value, own, name))
         for inner_name, member in members:
-            # Go writes null for a transaction's empty list.
-            if (
-                member is None
-                and not (is_of_transaction and inner_name == "logs")
-                and not self._is_within_log
-            ):
-                raise BadValue(f"{inner_name} is null, so its logs are missing. Fetch them again.")
+            if member is None:
+                # Go writes null for a transaction's empty list.
+                if not (self._is_within_log or (is_of_transaction and inner_name == "logs")):
+                    raise BadValue(f"{inner_name} is null, so its logs are missing. Fetch them again.")
+                found = True
+                continue
             is_for_logs = inner_name in ("logs", "receipts") and (is_expected or "block_number" in around)
-            is_member_expected = (
-                is_for_logs or (inner_name == "result" and is_reply)
-            ) and not self._is_within_log
-            found |= member is None or self._walk(member, inner_name, around, is_member_expected)
+            is_for_logs |= inner_name == "result" and is_reply
+            if inner_name in ("header", "block", "result") and OTHER_BLOCK_NAME.search(name):
+                inner_name, is_for_logs = name, False
+            found |= self._walk(member, inner_name, around, is_for_logs and not self._is_within_log)
         if own.is_header and self._is_header_of_chain(own, name, is_expected, found):
             if own.problem:
                 raise BadValue(own.problem)
