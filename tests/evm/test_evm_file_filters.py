@@ -162,3 +162,13 @@ async def test_a_later_run_needs_the_earlier_files(tmp_path, caplog, workers):
     await run(first, third, state="other")
     (record,) = caplog.records
     assert "lack the state's last block" in facts(record)["event"]
+
+
+async def test_a_pipelines_source_needs_the_earlier_files_too(tmp_path):
+    chain, pipeline, source = some_chain(1), transfer_readers.pipeline, evm.Source(FILTERS, first_block=10)
+    paths = [str(save(tmp_path, as_csv(etl_rows(chain[start:])), f"from{start}")) for start in (0, 9, 10)]
+    async with shardstore.open(pipeline.stores, undo_blocks=2) as db:
+        for path in paths[:2]:
+            await pipeline.run(db, source([path], db.history))
+        with pytest.raises(InputError, match="start at block 11, but the state starts at block 10"):
+            await pipeline.run(db, source(paths[2:], db.history))
