@@ -9,9 +9,10 @@ from shardstore._api.opening import open
 from shardstore._api.reader import Reader
 from shardstore._api.table import Table, View
 from shardstore._api.writer import Writer
-from shardstore._core.build import COMPILED
+from shardstore._core.structures import COMPILED
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
+from shardstore._model.values.shapes import Int64
 from shardstore._model.window import Window
 from shardstore._node.connect import connect
 from shardstore._pipeline.pipeline import Pipeline
@@ -42,6 +43,7 @@ __all__ = [
     "ForkError",
     "HistoryError",
     "InputError",
+    "Int64",
     "LimitError",
     "Pipeline",
     "Reader",

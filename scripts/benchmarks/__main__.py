@@ -9,12 +9,13 @@ from pathlib import Path
 import click
 
 import shardstore
-from benchmarks import backfill, decoding, files, growth, node, reads, writes
+from benchmarks import backfill, decoding, files, graphs, growth, node, reads, writes
 from benchmarks.harness import Bench
 
 SECTIONS = {
     "standard": writes.against_the_bare_dict,
     "peers": writes.against_peers,
+    "graphs": graphs.many_stores,
     "reads": reads.point_reads,
     "ranges": reads.ranges,
     "undo": reads.undo,

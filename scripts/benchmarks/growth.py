@@ -17,7 +17,8 @@ from benchmarks.harness import Bench, check, in_fresh_process, on_loop, resident
 from benchmarks.workload import BareDict, standard
 from benchmarks.writes import EVENTS, bare_dict
 from shardstore import Clock, Database, Store
-from shardstore._actors import journal
+from shardstore._actors.durable import journal
+from shardstore._api.database import engine_of
 
 STORE = Store("s", "add", max_bytes=None)
 _SCATTER = 0x9E3779B97F4A7C15F39CC0605CEDC8341082276B
@@ -115,22 +116,22 @@ async def _grow_past_a_snapshot(folder: str, crashed: str, count: int) -> float:
 
     async def watch(writer: journal.Journal) -> None:
         while True:
-            was_snapshotting, ticks[0] = writer._snapshotting, time.perf_counter()
+            was_snapshotting, ticks[0] = writer.is_snapshotting, time.perf_counter()
             await asyncio.sleep(0)
-            if was_snapshotting or writer._snapshotting:
+            if was_snapshotting or writer.is_snapshotting:
                 pauses.append(time.perf_counter() - ticks[0])
 
     async with shardstore.open([STORE], folder) as db:
 
         async def write_while(snapshotting: bool, most: int | None = None) -> int:
             blocks = 0
-            while writer._snapshotting == snapshotting and blocks != most:
+            while writer.is_snapshotting == snapshotting and blocks != most:
                 await write(db, [rng.randrange(count) for _ in range(min(_BLOCK_KEYS, count // 50))])
                 blocks += 1
                 check(blocks < 2000 + count // 100, "snapshots do not come and go")
             return blocks
 
-        writer = db._engine.recorder  # type: ignore[attr-defined]
+        writer = engine_of(db).backend._recorder  # type: ignore[attr-defined]
         await write(db, range(count))
         await write_while(True)
         await write_while(False)

@@ -1,1 +1,1 @@
-"""The coordinator, the shards' mailboxes and the placements that carry their messages."""
+"""The parts that run: the engine, the coordinator, the shards in their placements, and the journal."""

@@ -1,101 +1,214 @@
-"""What the public classes need of a database, whether it runs here or on a node."""
+"""A database as the public classes use it: a queue of blocks, a backend that carries them out, and reads.
+
+This is where callers wait. The state changes in synchronous steps only, so cancelling a caller cannot
+leave half a block.
+"""
 
 import asyncio
-from abc import abstractmethod
-from collections.abc import AsyncGenerator
-from typing import Any, NamedTuple, Protocol
+import time
+from typing import NamedTuple
 
-from shardstore._actors.jobs import Event, Job
-from shardstore._actors.sequencer import Sequencer
-from shardstore._core.read_cache import UNKNOWN
-from shardstore._core.shard import TIP
+from shardstore._actors.hearing import has_heard, note_heard
+from shardstore._actors.interfaces import Backend, Reads
+from shardstore._actors.status import Status, closed
+from shardstore._core.blocks.jobs import BlockJob, Event, Job, UndoJob
+from shardstore._core.blocks.queue import BlockQueue
+from shardstore._core.blocks.turns import Resized
+from shardstore._core.schema import Schema
+from shardstore._core.shards.group import TIP
+from shardstore._model.catalog import Catalog
 from shardstore._model.clock import Clock
+from shardstore._model.store import Store
+from shardstore._system.turn import Turn
+from shardstore.errors import BlockError, UnavailableError
 
-Entries = tuple[list[str], list[object]]
-
-
-class Pin(NamedTuple):
-    number: int
-    clock: Clock | None
-    position: str
-
-
-class KeyRange(NamedTuple):
-    start: str = ""
-    stop: str | None = None
-    reverse: bool = False
-    limit: int | None = None
+READS_BETWEEN_YIELDS = 400
+SECONDS_BETWEEN_YIELDS = 0.002
+_BLOCKS_BETWEEN_YIELDS = 16
 
 
-class Feed(Protocol):
-    """The events after a position. Cancelling `next` loses none."""
+class Layout(NamedTuple):
+    """What is fixed while a database is open."""
 
-    async def next(self) -> Event | None:
-        """`None` once the database has closed."""
-
-    def close(self) -> None: ...
-
-    def abandon(self) -> None:
-        """Nobody refers to the feed any more. Called by the garbage collector, perhaps on another thread."""
+    catalog: Catalog
+    schemas: list[Schema]
+    shards: int
+    resized: Resized
 
 
-class Engine(Sequencer):
-    """The sequencer's writing, with reading added. All values are in their stored form."""
+class Engine:
+    def __init__(
+        self, layout: Layout, queue: BlockQueue, status: Status, backend: Backend, reads: Reads
+    ) -> None:
+        self.layout = layout
+        self.queue = queue
+        self.published = queue.published
+        self.status = status
+        self.backend = backend
+        self.reads = reads
+        self.tip_lookups = [reads.lookup(TIP, schema.index) for schema in layout.schemas]
+        self._as_class: dict[tuple[int, type], Schema] = {}
+        self._turn = Turn()
+        self._reads_left = READS_BETWEEN_YIELDS
+        self._yielded_at = 0.0
+        status.on_stop(self._fail_all)
 
-    async def read(self, pin: int, store: int, keys: list[str]) -> list[object]:
-        """The values at one block: that of a pin's number, or `PUBLISHED`."""
-        if self.gate.must_yield(len(keys) + 1):
-            await asyncio.sleep(0)
-        self.check_running()
-        return await self._fetch(pin, store, keys)
+    def schema(self, store: object) -> Schema:
+        """Of a store given as itself or by name. One given with its record class reads as that class."""
+        schema = self.layout.schemas[self.layout.catalog.index(store)]
+        if schema.shape is None or not isinstance(store, Store):
+            return schema
+        kind = store.record_type
+        if kind is None or kind is schema.shape.record_type:
+            return schema
+        if (schema.index, kind) not in self._as_class:
+            self._as_class[schema.index, kind] = Schema(store, schema.index)
+        return self._as_class[schema.index, kind]
 
-    async def read_tip(self, job: Job | None, store: int, keys: list[str]) -> list[object]:
-        """The values after all submitted blocks, and after this one too if it has sealed the store."""
-        if self.gate.must_yield(len(keys) + 1):
-            await asyncio.sleep(0)
-        while not self.gate.tip_settled and self.stopped is None:
-            await self._wait_for_tip()
-        self._check_tip(job)
-        if self.gate.shards:
-            return self.gate.get_many(TIP, store, self.schemas[store].seed, keys)
-        cache, version = self.tip_caches[store], self.tip_version
-        values = [cache.get(key) for key in keys]
-        missing = [at for at, value in enumerate(values) if value is UNKNOWN]
-        if missing:
-            fetched = await self._fetch(TIP, store, [keys[at] for at in missing])
-            self._check_tip(job)
-            for at, value in zip(missing, fetched, strict=True):
-                values[at] = value
-                if version == self.tip_version:
-                    cache.put(keys[at], value)
-        return values
+    # Writing.
 
-    async def _wait_for_tip(self) -> None:
-        await self.progress.wait()
+    async def begin(self, clock: Clock, cursor: str | None) -> BlockJob:
+        queue, status = self.queue, self.status
+        if self._turn.in_line or not (queue.has_room() and self.backend.is_writer):
+            self._check_can_submit(f"block {clock.number}", clock.number)
+            async with self._turn:
+                await self._make_room()
+        if queue.open or queue.loss or status.closing or status.stopped:
+            self._check_can_submit(f"block {clock.number}", clock.number)
+        job = queue.begin(clock, cursor)
+        queue.loss = None
+        return job
 
-    def _check_tip(self, job: Job | None) -> None:
-        self.check_running()
-        if job is not None:
+    def submit(self, job: BlockJob, unsealed: list[int], wait: bool) -> None:
+        self.queue.submit(job)
+        job.submitted_at = time.perf_counter()
+        if not wait:
+            job.writer = asyncio.current_task()
+        self.backend.commit(job, unsealed)
+
+    def abandon(self, job: BlockJob) -> None:
+        if self.queue.abandon(job):
+            self.backend.abort(job)
+        self.status.progress.fire()
+
+    def should_yield(self, job: BlockJob) -> bool:
+        """A writer that never waits must still let the journal and other tasks run."""
+        if job.seq % _BLOCKS_BETWEEN_YIELDS and job.submitted_at - self._yielded_at < SECONDS_BETWEEN_YIELDS:
+            return False
+        self._yielded_at = job.submitted_at
+        return True
+
+    async def submit_undo(self, to: int) -> UndoJob:
+        self._check_can_submit("undo", to + 1)
+        async with self._turn:
+            await self._make_room()
+            await self._settle()
+            self._check_can_submit("undo", to + 1)
+            job = self.queue.undo(to)
+            self.queue.loss = None
+            if job.undone:
+                self.backend.undo(job)
+            return job
+
+    async def outcome(self, job: Job) -> Event:
+        """Waits until the job is published, or raises its error."""
+        while job.event is None:
             job.check()
+            await self.status.progress.wait()
+        return job.event
 
-    @abstractmethod
-    async def _fetch(self, pin: int, store: int, keys: list[str]) -> list[object]: ...
+    async def wait_for(self, job: Job) -> Event:
+        """`outcome`, for the job's writer, who should not wait for other blocks to share the sync."""
+        if job.event is None:
+            self.backend.hurry(job)
+        try:
+            return await self.outcome(job)
+        except asyncio.CancelledError:
+            if job.writer is None:
+                self.queue.leave(job, asyncio.current_task())
+            raise
 
-    @abstractmethod
-    async def pin(self, block: int | None) -> Pin: ...
+    async def drain(self) -> None:
+        """Raises a loss once in each task. It is over only when its writer has heard of it."""
+        await self._settle_line()
+        loss = self.queue.loss
+        if loss is not None and not has_heard(loss):
+            if note_heard(loss):
+                self.queue.loss = None
+            raise loss.error.with_traceback(None)
+        self.status.check()
 
-    @abstractmethod
-    def unpin(self, number: int) -> None: ...
+    async def resume(self) -> None:
+        """Waits for the queue, on behalf of a writer that has been told of any loss by other means."""
+        await self._settle_line()
+        self.queue.loss = None
 
-    @abstractmethod
-    def pages(self, pin: int, store: int, wanted: KeyRange) -> AsyncGenerator[Entries]:
-        """The entries at one block, in order. A page may be empty."""
+    async def until_trouble(self) -> None:
+        """Returns once `drain` has an error to raise."""
+        while self.status.stopped is None and (self.queue.loss is None or has_heard(self.queue.loss)):
+            await self.status.progress.wait()
 
-    @abstractmethod
-    def feed(self, stores: list[int], after: str | None) -> Feed: ...
+    def before_closing(self) -> None:
+        """Called in the task that closes the database, which need not hear of a loss twice."""
+        loss = self.queue.loss
+        if loss is not None and has_heard(loss):
+            self.queue.loss = None
 
-    @abstractmethod
-    async def stats(self) -> dict[str, Any]: ...
+    async def finish(self) -> None:
+        """Refuses new work and waits for what is queued. Raises a loss that its writer has not heard of."""
+        self.status.closing = True
+        if (job := self.queue.open) is not None and job.error is None:
+            self.queue.fail(job, closed())
+            if job.batches:
+                self.backend.abort(job)
+        await self._settle()
+        if self.queue.loss is not None:
+            raise self.queue.loss.error.with_traceback(None)
 
-    @abstractmethod
-    async def digest(self) -> str: ...
+    def _check_can_submit(self, what: str, number: int) -> None:
+        self.status.check()
+        if self.status.closing:
+            raise closed()
+        if self.queue.open is not None:
+            raise BlockError(
+                f"{what} cannot start while {self.queue.open.name()} is open. Leave that block first."
+            )
+        loss = self.queue.loss
+        if loss is None or has_heard(loss) or (loss.is_drained and number <= loss.number):
+            return
+        loss.writers.add(asyncio.current_task())
+        raise loss.error.with_traceback(None)
+
+    async def _make_room(self) -> None:
+        if not self.backend.is_writer:
+            await self.backend.claim()
+        while self.queue.pending and not self.queue.has_room():
+            self.backend.hurry(self.queue.pending[0])
+            await self.status.progress.wait()
+
+    async def _settle_line(self) -> None:
+        if self._turn.in_line:
+            async with self._turn:
+                pass
+        await self._settle()
+
+    async def _settle(self) -> None:
+        if self.queue.pending:
+            last = self.queue.pending[-1]
+            self.backend.hurry(last)
+            while self.queue.pending and self.queue.pending[0].seq <= last.seq:
+                await self.status.progress.wait()
+
+    def _fail_all(self, error: UnavailableError) -> None:
+        if first := (self.queue.pending[0] if self.queue.pending else self.queue.open):
+            self.queue.fail(first, error)
+
+    # Reading.
+
+    async def pace(self, reads: int) -> None:
+        """Now and then a read lets the loop run, or a polling task would freeze it."""
+        self._reads_left -= reads
+        if self._reads_left <= 0:
+            self._reads_left = READS_BETWEEN_YIELDS
+            await asyncio.sleep(0)
+        self.status.check()

@@ -10,11 +10,13 @@ from shardstore._actors.engine import Engine
 from shardstore._api.block import Block
 from shardstore._api.events import Subscription, Undo
 from shardstore._api.table import Tables, View
-from shardstore._core.shard import PUBLISHED
+from shardstore._core.shards.group import PUBLISHED
 from shardstore._model.checks import plain_text, shown, whole_number
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
 from shardstore.errors import InputError
+
+_READS_OF_A_QUESTION = 50
 
 
 class Database(Tables):
@@ -26,29 +28,30 @@ class Database(Tables):
     @property
     def stores(self) -> tuple[Store[Any], ...]:
         """The stores, in the order declared."""
-        return self._engine.catalog.stores
+        return self._engine.layout.catalog.stores
 
     @property
     def head(self) -> Clock | None:
         """The last committed block, or `None` if there is none."""
-        return self._engine.head()
+        return self._engine.published.head
 
     @property
     def cursor(self) -> str | None:
         """The text that was committed with the head."""
-        head = self._engine.published.head
+        head = self._engine.published.chain.head
         return None if head is None else head.cursor
 
     @property
     def history(self) -> tuple[Clock, ...]:
         """The blocks that can be undone to or viewed, oldest first, ending with the head."""
-        return tuple(link.clock for link in self._engine.published.links)
+        return tuple(link.clock for link in self._engine.published.chain.links)
 
     def block(self, clock: Clock, *, cursor: str | None = None, wait: bool = True) -> Block:
         """A block to enter with `async with`. Entering checks that it follows the last one submitted.
 
         `cursor` is any text to commit with it, such as a source's place. With `wait=False` the block is
-        queued when its body ends; if it then fails, `block` and `undo` raise its error until `drain` has.
+        queued when its body ends; if it then fails, `block` and `undo` raise its error until the
+        writing task has had it from `drain`.
         """
         if not isinstance(clock, Clock):
             raise InputError(f"a block needs a Clock, not {shown(clock)}. Write Clock(number).")
@@ -62,7 +65,8 @@ class Database(Tables):
 
     @asynccontextmanager
     async def _view(self, block: int | None) -> AsyncIterator[View]:
-        view = View(self._engine, await self._engine.pin(block))
+        await self._engine.pace(_READS_OF_A_QUESTION)
+        view = View(self._engine, await self._engine.backend.pin(block))
         try:
             yield view
         finally:
@@ -77,13 +81,13 @@ class Database(Tables):
         view and that view's position.
         """
         engine = self._engine
-        engine.check_running()
+        engine.status.check()
         named = self.stores if stores is None else stores
         if isinstance(named, str) or not isinstance(named, Iterable):
             named = [named]
-        indexes = sorted({engine.catalog.index(store) for store in named})
+        indexes = sorted({engine.schema(store).index for store in named})
         position = None if after is None else plain_text("a position", after)
-        return Subscription(engine, engine.feed(indexes, position), indexes)
+        return Subscription(engine, engine.backend.feed(indexes, position), indexes)
 
     async def undo(self, to: int) -> Undo:
         """Go back to the last block numbered `to` or lower, after the queued blocks have been applied.
@@ -91,16 +95,24 @@ class Database(Tables):
         With nothing above `to`, nothing changes and subscribers get no event. If cancelled, the undo is
         whole or absent.
         """
-        return Undo(self._engine, await self._engine.undo(whole_number("the block to undo to", to, -(2**63))))
+        job = await self._engine.submit_undo(whole_number("the block to undo to", to, -(2**63)))
+        return Undo(self._engine, await self._engine.wait_for(job))
 
     async def drain(self) -> None:
-        """Wait for all that is queued. Raises the error of a queued block that failed, once."""
+        """Wait for all that is queued. Raises the error of a queued block that failed, once in each task."""
         await self._engine.drain()
 
     async def stats(self) -> dict[str, Any]:
         """Keys, bytes and writes, in all and by store and shard, as plain data. See docs/api.md."""
-        return await self._engine.stats()
+        await self._engine.pace(_READS_OF_A_QUESTION)
+        return await self._engine.backend.stats()
 
     async def digest(self) -> str:
         """A hash of all keys and values at the head. Comparable within one release, whatever the sharding."""
-        return await self._engine.digest()
+        await self._engine.pace(_READS_OF_A_QUESTION)
+        return await self._engine.backend.digest()
+
+
+def engine_of(db: Database) -> Engine:
+    """For the parts of shardstore that work below the public classes: the runner and the commands."""
+    return db._engine

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import repeat
-from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
+from itertools import chain
+from typing import Generic, Literal, NamedTuple, TypeVar, overload
 
-from shardstore._api.presenting import presented, presenter
-from shardstore._core import filters
-from shardstore._core.merge import Applied, Rows, no_rows
-from shardstore._core.routing import shard_of
+from shardstore._core.blocks.jobs import Applied
 from shardstore._core.schema import Schema
 from shardstore._model.checks import plain_text, shown, whole_number
 from shardstore.errors import InputError
@@ -18,6 +15,7 @@ V = TypeVar("V")
 
 Operation = Literal["create", "update", "delete"]
 _OPERATIONS = ("create", "update", "delete")
+_MADE_AT_ONCE = 512
 
 
 class Delta(NamedTuple, Generic[V]):
@@ -33,53 +31,51 @@ class Delta(NamedTuple, Generic[V]):
 class Deltas(Sequence[Delta[V]]):
     """Deltas in the order that they happened. The filters give `Deltas` again, so they chain."""
 
-    __slots__ = ("_blocks", "_inverse", "_merged", "_schema")
+    __slots__ = ("_applied", "_schema")
 
-    def __init__(self, schema: Schema, blocks: list[Applied], inverse: bool = False) -> None:
+    def __init__(self, schema: Schema, applied: Applied) -> None:
         self._schema = schema
-        self._blocks = blocks
-        self._inverse = inverse
-        self._merged: Rows | None = None
+        self._applied = applied
 
     def first_segment(self, *names: str) -> Deltas[V]:
-        """Those whose key's first segment is one of `names`. Only the shards that own them are looked at."""
-        wanted = _texts(names)
-        rows = self._merged
-        if rows is None:
-            shards = len(self._blocks[0].outcomes) if self._blocks else 1
-            rows = self._merge({shard_of(name, self._schema.seed, shards) for name in wanted})
-        return self._picked(rows, filters.with_first_segment(rows.keys, wanted))
+        """Those whose key's first segment is one of `names`."""
+        return self._with_segment(0, names)
 
     def last_segment(self, *names: str) -> Deltas[V]:
         """Those whose key's last segment is one of `names`."""
-        return self.segment_at(-1, *names)
+        return self._with_segment(-1, names)
 
     def segment_at(self, index: int, *names: str) -> Deltas[V]:
         """Those whose key has one of `names` at `index`. Keys with too few segments are left out."""
-        index = whole_number("a segment's index", index, -(2**63))
-        rows = self._rows()
-        return self._picked(rows, filters.with_segment_at(rows.keys, index, _texts(names)))
+        return self._with_segment(whole_number("a segment's index", index, -(2**63)), names)
 
     def prefix(self, text: str) -> Deltas[V]:
         """Those whose key starts with `text`."""
-        rows = self._rows()
-        return self._picked(rows, filters.with_prefix(rows.keys, plain_text("a prefix", text)))
+        text = plain_text("a prefix", text)
+        _, keys, _, _ = self._applied.merged().columns()
+        return self._picked([at for at, key in enumerate(keys) if key.startswith(text)])
 
     def operation(self, *names: Operation) -> Deltas[V]:
         """Those whose operation is one of `names`."""
         check_operations(names)
-        rows = self._rows()
-        return self._picked(rows, filters.among(rows.operations(), set(names)))
+        _, _, olds, news = self._applied.merged().columns()
+        return self._picked(
+            [
+                at
+                for at, (old, new) in enumerate(zip(olds, news, strict=True))
+                if ("create" if old is None else "delete" if new is None else "update") in names
+            ]
+        )
 
     def __len__(self) -> int:
-        return len(self._rows().keys)
+        return len(self._applied.merged())
 
     def __iter__(self) -> Iterator[Delta[V]]:
-        rows = self._rows()
-        present = presenter(self._schema)
-        olds, news = presented(present, rows.olds), presented(present, rows.news)
-        fields = zip(rows.operations(), rows.ordinals, rows.keys, olds, news, strict=True)
-        return map(tuple.__new__, repeat(Delta), fields)  # no Python frame runs for a delta
+        changes, present = self._applied.merged(), self._schema.present_once
+        if len(changes) <= _MADE_AT_ONCE:
+            return iter(changes.deltas(Delta, present, 0, _MADE_AT_ONCE) if changes else ())
+        starts = range(0, len(changes), _MADE_AT_ONCE)
+        return chain.from_iterable(changes.deltas(Delta, present, at, at + _MADE_AT_ONCE) for at in starts)
 
     def __reversed__(self) -> Iterator[Delta[V]]:
         return iter(self[::-1])
@@ -89,10 +85,8 @@ class Deltas(Sequence[Delta[V]]):
     @overload
     def __getitem__(self, index: slice) -> Deltas[V]: ...
     def __getitem__(self, index: int | slice) -> Delta[V] | Deltas[V]:
-        places = range(len(self))
-        if isinstance(index, slice):
-            return self._picked(self._rows(), list(places[index]))
-        return next(iter(self._picked(self._rows(), [places[index]])))
+        places = range(len(self))[index]
+        return self._picked(places) if isinstance(places, range) else next(iter(self._picked([places])))
 
     def __eq__(self, other: object) -> bool:
         return list(self) == list(other) if isinstance(other, Deltas | list | tuple) else NotImplemented
@@ -100,30 +94,19 @@ class Deltas(Sequence[Delta[V]]):
     def __repr__(self) -> str:
         return f"Deltas({list(self)!r})"
 
-    def _rows(self) -> Rows:
-        if self._merged is None:
-            self._merged = self._merge(None)
-        return self._merged
+    def _with_segment(self, index: int, names: tuple[str, ...]) -> Deltas[V]:
+        for name in names:
+            if type(name) is not str or not name.isascii():
+                names = tuple([plain_text("a segment", name) for name in names])
+                break
+        changes = self._applied.merged()
+        return Deltas(self._schema, changes.with_segment(index, frozenset(names))) if changes else self
 
-    def _merge(self, only_shards: set[int] | None) -> Rows:
-        if self._blocks and not self._inverse:
-            return self._blocks[0].rows(only_shards)
-        rows = no_rows()
-        for applied in self._blocks:
-            rows.add_inverse(applied.rows(only_shards))
-        return rows
-
-    def _picked(self, rows: Rows, places: list[int]) -> Deltas[V]:
-        picked: Deltas[V] = Deltas(self._schema, [])
-        picked._merged = rows.picked(places)
-        return picked
+    def _picked(self, places: Sequence[int]) -> Deltas[V]:
+        return Deltas(self._schema, self._applied.merged().picked(places))
 
 
 def check_operations(names: Sequence[object]) -> None:
     for name in names:
         if name not in _OPERATIONS:
             raise InputError(f"there is no operation {shown(name)}. Use 'create', 'update' or 'delete'.")
-
-
-def _texts(names: tuple[Any, ...]) -> set[str]:
-    return {plain_text("a segment", name) for name in names}

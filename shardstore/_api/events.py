@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar, overload
 
-from shardstore._actors.engine import Engine, Feed
-from shardstore._actors.jobs import Event
+from shardstore._actors.engine import Engine
+from shardstore._actors.interfaces import Feed
+from shardstore._actors.open_block import NO_CHANGES
 from shardstore._api.deltas import Deltas
+from shardstore._core.blocks.jobs import Event
+from shardstore._core.structures import Changes
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
 from shardstore.errors import InputError
@@ -34,12 +37,14 @@ class _Event:
     def deltas(self, store: str) -> Deltas[Any]: ...
     def deltas(self, store: Store[Any] | str) -> Deltas[Any]:
         """The changes to one store. Those of an undo are the inverse changes, newest first."""
-        index = self._engine.catalog.index(store)
-        schema = self._engine.schemas[index]
+        schema = self._engine.schema(store)
+        index = schema.index
         if self._stores is not None and index not in self._stores:
             raise InputError(f"this subscription leaves out store {schema.name!r}. Name it in subscribe().")
         blocks = [block.by_store[index] for block in self._event.blocks if index in block.by_store]
-        return Deltas(schema, blocks, self._event.is_undo)
+        if self._event.is_undo:
+            return Deltas(schema, Changes.inverse([applied.merged() for applied in blocks]))
+        return Deltas(schema, blocks[0] if blocks else NO_CHANGES)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} clock={self._event.head} position={self.position!r}>"

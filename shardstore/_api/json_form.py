@@ -1,6 +1,7 @@
 """Values and deltas as JSON, for the command line and HTTP. No reader of JSON can round them."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,7 +11,9 @@ from typing import Any
 from shardstore._api.deltas import Deltas, check_operations
 from shardstore._api.events import Commit, Undo
 from shardstore._model.clock import Clock
-from shardstore._model.store import Store
+from shardstore._model.store import Store, shape_of
+from shardstore._model.values.json_fields import with_integers_as_text
+from shardstore._model.values.shapes import Many
 
 _EXACT_IN_A_DOUBLE = 2**53
 _ITEMS_PER_PIECE = 1024
@@ -20,20 +23,24 @@ _CHUNK_CHARACTERS = 1 << 16
 def json_value(store: Store[Any], value: Any) -> Any:
     if value is None:
         return None
+    if (shape := shape_of(store)) is not None:
+        return _plain(
+            with_integers_as_text(Many(shape) if store.policy == "append" else shape, value), math.inf
+        )
     convert = str if store.value_type == "bigint" else int if store.value_type == "int64" else _plain
     return [convert(item) for item in value] if store.policy == "append" else convert(value)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, text_from: float = _EXACT_IN_A_DOUBLE) -> Any:
     if isinstance(value, Decimal):
         return format(value, "f")
     if isinstance(value, bytes):
         return "0x" + value.hex()
     if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
+        return {name: _plain(item, text_from) for name, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return str(value) if isinstance(value, int) and abs(value) >= _EXACT_IN_A_DOUBLE else value
+        return [_plain(item, text_from) for item in value]
+    return str(value) if isinstance(value, int) and abs(value) >= text_from else value
 
 
 @dataclass(frozen=True)

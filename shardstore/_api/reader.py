@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar, overload
 
-from shardstore._actors.engine import Engine
-from shardstore._actors.jobs import Job
+from shardstore._actors.open_block import OpenBlock
+from shardstore._api.arguments import keys_to_read
 from shardstore._api.deltas import Deltas
-from shardstore._api.presenting import keys_to_read, presented, presenter
-from shardstore._core.quick_reads import SLOW, QuickReads
-from shardstore._core.schema import ORDINAL_MAX
-from shardstore._core.shard import TIP
-from shardstore._core.timeline import BEFORE_BLOCK, UNTOUCHED, Timeline
-from shardstore._model.checks import whole_number
-from shardstore.errors import BlockError
+from shardstore._core.presenting import presented
+from shardstore._core.schema import Schema
+from shardstore._core.structures import ELSEWHERE, Changes
+from shardstore._core.structures.hooks import ordinal_to_read
+from shardstore._model.values.limits import ORDINAL_MAX
 
 V = TypeVar("V")
 D = TypeVar("D")
@@ -23,22 +21,17 @@ D = TypeVar("D")
 class Reader(Generic[V]):
     """One sealed store, at any point of the block under way. `deltas` stays valid after the block."""
 
-    __slots__ = ("_deltas", "_engine", "_index", "_job", "_present", "_quick")
+    __slots__ = ("_block", "_changes", "_schema")
 
-    def __init__(self, engine: Engine, job: Job, index: int) -> None:
-        schema = engine.schemas[index]
-        self._engine = engine
-        self._job = job
-        self._index = index
-        self._deltas: Deltas[V] = Deltas(schema, [job.applied[index]])
-        self._present = presenter(schema)
-        self._quick = QuickReads(engine.gate, TIP, index, schema.seed)
-        job.reads.append(self._quick)
+    def __init__(self, block: OpenBlock, schema: Schema, changes: Changes) -> None:
+        self._block = block
+        self._schema = schema
+        self._changes = changes
 
     @property
     def deltas(self) -> Deltas[V]:
         """What this block did to the store."""
-        return self._deltas
+        return Deltas(self._schema, self._changes)
 
     @overload
     async def get_first(self, key: str) -> V | None: ...
@@ -46,7 +39,7 @@ class Reader(Generic[V]):
     async def get_first(self, key: str, *, default: D) -> V | D: ...
     async def get_first(self, key: str, *, default: Any = None) -> Any:
         """The value before the block."""
-        return self._result(await self._stored(BEFORE_BLOCK, key), default)
+        return presented(self._schema.present, [await self._stored(None, key)], default)[0]
 
     @overload
     async def get_last(self, key: str) -> V | None: ...
@@ -54,8 +47,11 @@ class Reader(Generic[V]):
     async def get_last(self, key: str, *, default: D) -> V | D: ...
     async def get_last(self, key: str, *, default: Any = None) -> Any:
         """The value after the block."""
-        value = self._quick.get(key)
-        return self._result(await self._stored(ORDINAL_MAX, key) if value is SLOW else value, default)
+        block, schema = self._block, self._schema
+        value = block.engine.tip_lookups[schema.index](key)
+        if value is ELSEWHERE or not block.job.is_open:
+            (value,) = await self._read(ORDINAL_MAX, [key])
+        return default if value is None else value if schema.present is None else schema.present(value)
 
     @overload
     async def get_at(self, ordinal: int, key: str) -> V | None: ...
@@ -63,16 +59,17 @@ class Reader(Generic[V]):
     async def get_at(self, ordinal: int, key: str, *, default: D) -> V | D: ...
     async def get_at(self, ordinal: int, key: str, *, default: Any = None) -> Any:
         """The value once all writes up to and including `ordinal` are applied."""
-        value = self._quick.get_at(ordinal, key)
-        if value is SLOW:
-            (value,) = await self._read(_checked(ordinal), [key])
-        if value is None:
-            return default
-        return value if self._present is None else self._present(value)
+        block, schema = self._block, self._schema
+        value = self._changes.value_at(ordinal, key)
+        if value is ELSEWHERE:
+            value = block.engine.tip_lookups[schema.index](key)
+        if value is ELSEWHERE or not block.job.is_open:
+            (value,) = await self._read(ordinal, [key])
+        return default if value is None else value if schema.present is None else schema.present(value)
 
     async def has_first(self, key: str) -> bool:
         """Whether the key was present before the block."""
-        return await self._stored(BEFORE_BLOCK, key) is not None
+        return await self._stored(None, key) is not None
 
     async def has_last(self, key: str) -> bool:
         """Whether the key is present after the block."""
@@ -80,7 +77,7 @@ class Reader(Generic[V]):
 
     async def has_at(self, ordinal: int, key: str) -> bool:
         """Whether the key is present once all writes up to and including `ordinal` are applied."""
-        return await self._stored(_checked(ordinal), key) is not None
+        return await self._stored(ordinal_to_read(ordinal), key) is not None
 
     @overload
     async def get_many(self, keys: Iterable[str], *, ordinal: int | None = None) -> list[V | None]: ...
@@ -92,40 +89,27 @@ class Reader(Generic[V]):
         self, keys: Iterable[str], *, ordinal: int | None = None, default: Any = None
     ) -> list[Any]:
         """`get_at` for each key, or `get_last` without an ordinal. Remote shards are asked once for all."""
-        values = await self._read(ORDINAL_MAX if ordinal is None else _checked(ordinal), keys)
-        return presented(self._present, values, default)
+        values = await self._read(ORDINAL_MAX if ordinal is None else ordinal_to_read(ordinal), keys)
+        return presented(self._schema.present, values, default)
 
-    def _result(self, value: object, default: object) -> object:
-        if value is None:
-            return default
-        return value if self._present is None else self._present(value)
+    # In these, no ordinal means before the block.
 
-    async def _stored(self, ordinal: int, key: str) -> object:
-        value = self._quick.get_in_block(ordinal, key)
-        return (await self._read(ordinal, [key]))[0] if value is SLOW else value
+    async def _stored(self, ordinal: int | None, key: str) -> object:
+        value = self._at_hand(ordinal, key)
+        if value is ELSEWHERE or not self._block.job.is_open:
+            (value,) = await self._read(ordinal, [key])
+        return value
 
-    async def _read(self, ordinal: int, keys: object) -> list[object]:
-        listed = keys_to_read(self._engine.schemas[self._index], keys)
-        self._check_usable()
-        if self._quick.timeline is None:
-            self._quick.timeline = Timeline(self._deltas._rows())
-        values = [self._quick.timeline.value_at(ordinal, key) for key in listed]
-        untouched = [at for at, value in enumerate(values) if value is UNTOUCHED]
-        fetched = await self._engine.read_tip(self._job, self._index, [listed[at] for at in untouched])
-        self._check_usable()
-        for at, value in zip(untouched, fetched, strict=True):
-            values[at] = value
+    async def _read(self, ordinal: int | None, keys: object) -> list[object]:
+        listed, store = keys_to_read(self._schema, keys), self._schema.index
+        self._block.check_open(store)
+        values = [self._at_hand(ordinal, key) for key in listed]
+        if missing := [at for at, value in enumerate(values) if value is ELSEWHERE]:
+            fetched = await self._block.read_tip(store, [listed[at] for at in missing])
+            for at, value in zip(missing, fetched, strict=True):
+                values[at] = value
         return values
 
-    def _check_usable(self) -> None:
-        if not self._quick.usable:
-            self._job.check()
-            raise block_ended(self._job, self._engine.schemas[self._index].name)
-
-
-def block_ended(job: Job, store: str) -> BlockError:
-    return BlockError(f"{job.name()}, store {store!r}: the block has ended. Read db[store] instead.")
-
-
-def _checked(ordinal: object) -> int:
-    return whole_number("an ordinal", ordinal, 0, ORDINAL_MAX)
+    def _at_hand(self, ordinal: int | None, key: str) -> object:
+        value = self._changes.value_before(key) if ordinal is None else self._changes.value_at(ordinal, key)
+        return self._block.engine.tip_lookups[self._schema.index](key) if value is ELSEWHERE else value

@@ -6,32 +6,35 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar, overload
 
-from shardstore._actors.engine import Engine, KeyRange, Pin
-from shardstore._actors.shard_reads import view_closed
-from shardstore._api.presenting import keys_to_read, presented, presenter
-from shardstore._core.key_index import prefix_end
-from shardstore._core.quick_reads import SLOW, QuickReads
-from shardstore._model.checks import plain_text, whole_number
+from shardstore._actors.engine import READS_BETWEEN_YIELDS, Engine
+from shardstore._actors.interfaces import Pin, view_closed
+from shardstore._api.arguments import key_range, keys_to_read
+from shardstore._core.presenting import presented
+from shardstore._core.schema import Schema
+from shardstore._core.shards.group import nowhere
+from shardstore._core.shards.ranges import KeyRange
+from shardstore._core.structures import ELSEWHERE
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
 
 V = TypeVar("V")
 D = TypeVar("D")
 
+_READS_OF_A_SCAN = 50
+
 
 class Table(Generic[V]):
     """One store's committed state. It never sees, or waits for, an open block."""
 
-    __slots__ = ("_engine", "_index", "_pin", "_present", "_quick", "_quick_get", "_schema")
+    __slots__ = ("_engine", "_is_open", "_lookup", "_pin", "_quick_reads_left", "_schema")
 
-    def __init__(self, engine: Engine, index: int, pin: int) -> None:
+    def __init__(self, engine: Engine, schema: Schema, pin: int) -> None:
         self._engine = engine
-        self._index = index
+        self._schema = schema
         self._pin = pin
-        self._schema = engine.schemas[index]
-        self._present = presenter(self._schema)
-        self._quick = QuickReads(engine.gate, pin, index, self._schema.seed)
-        self._quick_get = self._quick.get
+        self._is_open = True
+        self._lookup = engine.reads.lookup(pin, schema.index)
+        self._quick_reads_left = READS_BETWEEN_YIELDS
 
     @overload
     async def get(self, key: str) -> V | None: ...
@@ -39,17 +42,26 @@ class Table(Generic[V]):
     async def get(self, key: str, *, default: D) -> V | D: ...
     async def get(self, key: str, *, default: Any = None) -> Any:
         """The key's value, or `default` if it is missing."""
-        value = self._quick_get(key)
-        if value is SLOW:
+        self._quick_reads_left -= 1
+        if (
+            self._quick_reads_left < 0
+            or self._engine.status.stopped
+            or (value := self._lookup(key)) is ELSEWHERE
+        ):
             (value,) = await self._read([key])
-        if value is None:
-            return default
-        return value if self._present is None else self._present(value)
+        present = self._schema.present
+        return default if value is None else value if present is None else present(value)
 
     async def has(self, key: str) -> bool:
         """Whether the key is present."""
-        value = self._quick_get(key)
-        return ((await self._read([key]))[0] if value is SLOW else value) is not None
+        self._quick_reads_left -= 1
+        if (
+            self._quick_reads_left < 0
+            or self._engine.status.stopped
+            or (value := self._lookup(key)) is ELSEWHERE
+        ):
+            (value,) = await self._read([key])
+        return value is not None
 
     @overload
     async def get_many(self, keys: Iterable[str]) -> list[V | None]: ...
@@ -57,7 +69,7 @@ class Table(Generic[V]):
     async def get_many(self, keys: Iterable[str], *, default: D) -> list[V | D]: ...
     async def get_many(self, keys: Iterable[str], *, default: Any = None) -> list[Any]:
         """The keys' values, all at one block."""
-        return presented(self._present, await self._read(keys), default)
+        return presented(self._schema.present, await self._read(keys), default)
 
     def scan(
         self,
@@ -75,35 +87,31 @@ class Table(Generic[V]):
         return self._entries(key_range(prefix, start, stop, reverse, limit))
 
     async def _entries(self, wanted: KeyRange) -> AsyncGenerator[tuple[str, V]]:
-        self._check_usable()
-        async with aclosing(self._engine.pages(self._pin, self._index, wanted)) as pages:
+        self._check_open()
+        await self._engine.pace(_READS_OF_A_SCAN)
+        async with aclosing(self._engine.reads.pages(self._pin, self._schema.index, wanted)) as pages:
             async for keys, values in pages:
-                for entry in zip(keys, presented(self._present, values), strict=True):
+                for entry in zip(keys, presented(self._schema.present_once, values), strict=True):
                     yield entry
-                self._check_usable()
+                self._check_open()
 
     async def _read(self, keys: object) -> list[object]:
-        self._check_usable()
-        return await self._engine.read(self._pin, self._index, keys_to_read(self._schema, keys))
+        self._check_open()
+        listed, quick_reads = keys_to_read(self._schema, keys), READS_BETWEEN_YIELDS - self._quick_reads_left
+        self._quick_reads_left = READS_BETWEEN_YIELDS
+        await self._engine.pace(quick_reads + len(listed) + 1)
+        return await self._engine.reads.read(self._pin, self._schema.index, listed)
 
-    def _check_usable(self) -> None:
-        if not self._quick.usable:
+    def _check_open(self) -> None:
+        if not self._is_open:
             raise view_closed()
+
+    def _close(self) -> None:
+        self._is_open, self._quick_reads_left = False, 0
+        self._lookup = nowhere  # so that it holds no old values
 
     def __repr__(self) -> str:
         return f"<Table {self._schema.name!r}>"
-
-
-def key_range(prefix: object, start: object, stop: object, reverse: object, limit: object) -> KeyRange:
-    low = plain_text("a scan's prefix", prefix)
-    high = prefix_end(low)
-    if start is not None:
-        low = max(low, plain_text("a scan's start", start))
-    if stop is not None:
-        given = plain_text("a scan's stop", stop)
-        high = given if high is None else min(high, given)
-    count = None if limit is None else whole_number("a scan's limit", limit, 0)
-    return KeyRange(low, high, bool(reverse), 0 if high is not None and low >= high else count)
 
 
 class Tables:
@@ -111,7 +119,9 @@ class Tables:
 
     def __init__(self, engine: Engine, pin: int) -> None:
         self._engine = engine
-        self._tables: list[Table[Any]] = [Table(engine, index, pin) for index in range(len(engine.schemas))]
+        self._pin_number = pin
+        self._is_open = True
+        self._tables: dict[Schema, Table[Any]] = {}
 
     @overload
     def __getitem__(self, store: Store[V]) -> Table[V]: ...
@@ -119,7 +129,14 @@ class Tables:
     def __getitem__(self, store: str) -> Table[Any]: ...
     def __getitem__(self, store: Store[Any] | str) -> Table[Any]:
         """The `Table` of a store, given as itself or by name."""
-        return self._tables[self._engine.catalog.index(store)]
+        schema = self._engine.schema(store)
+        if schema not in self._tables:
+            table = self._tables[schema] = Table(
+                self._engine, schema, self._pin_number if self._is_open else 0
+            )
+            if not self._is_open:
+                table._close()
+        return self._tables[schema]
 
 
 class View(Tables):
@@ -140,6 +157,7 @@ class View(Tables):
         return self._pin.position
 
     def _close(self) -> None:
-        for table in self._tables:
-            table._quick.usable = False
-        self._engine.unpin(self._pin.number)
+        self._is_open = False
+        for table in self._tables.values():
+            table._close()
+        self._engine.reads.unpin(self._pin.number)

@@ -13,16 +13,20 @@ from typing import IO, Any, cast
 
 import click
 
-from shardstore._api.database import Database
+from shardstore._actors.startup import DEFAULT_UNDO_BLOCKS
+from shardstore._api.database import Database, engine_of
 from shardstore._api.json_form import json_value
-from shardstore._api.opening import DEFAULT_SHARDS, DEFAULT_UNDO_BLOCKS
+from shardstore._api.opening import DEFAULT_SHARDS
 from shardstore._api.table import View
 from shardstore._cli.output import value_text
 from shardstore._cli.queries import block_option
 from shardstore._cli.running import run_async
 from shardstore._cli.targets import Target, stores_named, with_target
 from shardstore._cli.terminal import printable, say
-from shardstore._model.store import NUMBER_TYPES, POLICIES, VALUE_TYPES, Catalog, Store
+from shardstore._model.catalog import Catalog
+from shardstore._model.store import Store
+from shardstore._model.values.policies import POLICIES
+from shardstore._model.values.value_types import NUMBER_TYPES, VALUE_TYPES
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._storage import substreams
 from shardstore._storage.folders import create_from_values
@@ -91,7 +95,7 @@ def _snapshot_path(db: Database, view: View, output: Path | None, form: str) -> 
         return output  # a file, a pipe or a device
     if view.clock is None:
         raise InputError("there are no blocks to name the snapshot after. Give -o a file's name.")
-    name = substreams.name_for(db._engine.published.first_number, view.clock.number)
+    name = substreams.name_for(engine_of(db).published.chain.first_number, view.clock.number)
     path = output / (name + form.removeprefix("kv"))
     if path.exists():
         raise InputError(f"{path} exists, perhaps of another store. Give each store its own folder.")

@@ -13,12 +13,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from shardstore._actors.log import logger
 from shardstore._api.database import Database
 from shardstore._cli.output import size_text, value_text
 from shardstore._cli.terminal import printable
-from shardstore._model.store import NUMBER_TYPES, Store
+from shardstore._model.store import Store
+from shardstore._model.values.value_types import NUMBER_TYPES
 from shardstore._pipeline.runner import Run, RunResult
+from shardstore._system.log import logger
 
 _LOG_SECONDS = 10
 _TOP_KEYS = 3

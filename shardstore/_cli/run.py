@@ -20,7 +20,7 @@ from shardstore._cli.queries import new_items_option
 from shardstore._cli.reporting import configure_logs
 from shardstore._cli.running import Interruption, run_async
 from shardstore._cli.terminal import say
-from shardstore._core.routing import SHARDS_MAX
+from shardstore._core.shards.routing import SHARDS_MAX
 from shardstore._node.outputs import SinkPlan, feeding
 from shardstore._node.plans import SourcePlan
 from shardstore._pipeline.loading import load_pipeline

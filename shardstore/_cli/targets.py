@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import shardstore
-from shardstore._api.database import Database
+from shardstore._api.database import Database, engine_of
 from shardstore._api.opening import Opening
 from shardstore._model.store import Store
 from shardstore._node.address import is_address
@@ -38,7 +38,7 @@ class Target:
             return shardstore.connect(self.place, token=self._token(), ssl=self._tls())
         if re.fullmatch(r"[^/]+:\d+", self.place) and not os.path.exists(self.place):
             raise InputError(f"there is no folder {self.place}. For a node, write tcp://{self.place}.")
-        from shardstore._actors.inspecting import inspecting
+        from shardstore._actors.durable.inspecting import inspecting
 
         return Opening(lambda: inspecting(Path(self.place), only_store, thorough))
 
@@ -76,4 +76,4 @@ def with_target(command: Callable[..., None]) -> Callable[..., None]:
 
 def stores_named(db: Database, names: tuple[str, ...]) -> list[Store[Any]]:
     """All of them, if none is named."""
-    return [db.stores[db._engine.catalog.index(name)] for name in dict.fromkeys(names)] or list(db.stores)
+    return [engine_of(db).schema(name).store for name in dict.fromkeys(names)] or list(db.stores)

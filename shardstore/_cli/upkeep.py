@@ -57,8 +57,8 @@ def _for_writing(target: Target) -> AbstractAsyncContextManager[Database]:
     if target.is_node():
         return target.open()
     with closing(StateReader(Path(target.place))) as reader:
-        catalog, shards, _ = reader.settings
-    return shardstore.open(catalog.stores, target.place, shards=shards)
+        settings = reader.settings
+    return shardstore.open(settings.catalog.stores, target.place, shards=settings.shards)
 
 
 @click.command("backup")

@@ -3,19 +3,18 @@
 from decimal import Decimal
 from typing import Any
 
-from shardstore._core.appended import Appended
-from shardstore._core.codec import EXACT, pack, unpack
-from shardstore._core.schema import BIGDECIMAL, FLOAT64, RECORD, Schema
+from shardstore._core.schema import Schema
+from shardstore._model.values.appended import Appended
+from shardstore._model.values.codec import EXACT, pack, unpack
+from shardstore._model.values.value_types import BIGDECIMAL, FLOAT64, RECORD
 
 
 def digest_bytes(schema: Schema, keys: list[str], values: list[object]) -> bytes:
     """Concatenating the results for two runs of entries gives the result for both."""
-    if schema.appends or schema.kind in (FLOAT64, BIGDECIMAL, RECORD):
-        values = [_canonical_stored(value, schema.kind == RECORD) for value in values]
-    entries: list[object] = []
-    for at in range(len(keys)):
-        entries.append(keys[at])
-        entries.append(values[at])
+    if schema.appends or schema.value_type in (FLOAT64, BIGDECIMAL, RECORD):
+        values = [_canonical_stored(value, schema.value_type is RECORD) for value in values]
+    entries: list[object] = [None] * (2 * len(keys))
+    entries[::2], entries[1::2] = keys, values
     array_header = 1 if len(entries) < 16 else 3 if len(entries) < 65536 else 5
     return pack(entries)[array_header:]
 

@@ -1,44 +1,60 @@
-"""Verbs, value types and limits, and what the core needs to know of one store."""
+"""All that the engine needs to know of one store, worked out once."""
 
 import zlib
-from typing import Final
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-# These numbers are stored on disk and sent over the wire.
-SET: Final = 0
-SET_IF_NOT_EXISTS: Final = 1
-ADD: Final = 2
-MIN: Final = 3
-MAX: Final = 4
-APPEND: Final = 5
-DELETE: Final = 6
-DELETE_PREFIX: Final = 7
-VERB_NAMES: Final = ("set", "set_if_not_exists", "add", "min", "max", "append", "delete", "delete_prefix")
-
-INT64: Final = 0
-BIGINT: Final = 1
-FLOAT64: Final = 2
-BIGDECIMAL: Final = 3
-STRING: Final = 4
-BYTES: Final = 5
-RECORD: Final = 6
-_KIND_NAMES: Final = ("int64", "bigint", "float64", "bigdecimal", "string", "bytes", "record")
-
-KEY_BYTES_MAX: Final = 32_768
-VALUE_BYTES_MAX: Final = 10 * 1024 * 1024
-NUMBER_DIGITS_MAX: Final = 4_000
-RECORD_LEVELS_MAX: Final = 64
-ORDINAL_MAX: Final = 2**64 - 1
+from shardstore._core.presenting import presenters
+from shardstore._model.store import Store, shape_of
+from shardstore._model.values.appended import Appended
+from shardstore._model.values.limits import VALUE_BYTES_MAX, too_large
+from shardstore._model.values.policies import APPEND, DELETE, DELETE_PREFIX, POLICIES, VERBS
+from shardstore._model.values.typed_records import flattener
+from shardstore._model.values.value_types import BIGDECIMAL, VALUE_TYPES, checked_bigdecimal
 
 
 class Schema:
-    def __init__(self, name: str, policy: str, value_type: str) -> None:
-        self.name = name
-        self.policy = policy
-        self.value_type = value_type
-        self.kind: int = _KIND_NAMES.index(value_type)
-        self.verbs: list[str] = ["set", "add"] if policy == "set_sum" else [policy]
-        self.allows: list[bool] = [verb in self.verbs or verb.startswith("delete") for verb in VERB_NAMES]
-        self.appends: bool = policy == "append"
-        self.cuts_decimals: bool = policy in ("add", "min", "max", "set_sum")
-        self.stored_as_read: bool = not self.appends and self.kind != RECORD
-        self.seed: int = zlib.crc32(name.encode())
+    """One that is not `limited` replays the log: what was accepted once must not be refused later.
+
+    `checked` gives a caller's value in its stored form. `present` turns a stored value into what a caller
+    gets, and `present_once` does so for values that are unlikely to be read again; either is `None` where
+    the stored value will do.
+    """
+
+    def __init__(self, store: Store[Any], index: int, limited: bool = True) -> None:
+        self.store = store
+        self.index = index
+        self.name = store.name
+        self.seed = zlib.crc32(store.name.encode())
+        self.limited = limited
+        self.max_bytes = store.max_bytes if limited else None
+        self.policy = policy = POLICIES[store.policy]
+        self.value_type = value_type = VALUE_TYPES[store.value_type]
+        self.verbs = frozenset([*policy.verbs, DELETE, DELETE_PREFIX])
+        self.appends = APPEND in self.verbs
+        self.shape = shape = shape_of(store)
+        self.present, self.present_once = presenters(value_type, shape, self.appends)
+        self.checked: Callable[[object], object] = value_type.checked
+        if shape is not None:
+            self.flatten = flatten = flattener(shape)
+            self.checked = lambda value: value_type.checked(flatten(value))
+        elif value_type is BIGDECIMAL and policy.computes:
+            self.checked = partial(checked_bigdecimal, cut=True)
+        self._summed: Any = value_type.summed
+        # The same, as native/batch.h reads it.
+        self.flags = value_type.number | policy.computes << 3 | (shape is not None) << 4
+        self.flags |= sum(256 << verb for verb in self.verbs)
+
+    def updated(self, verb: int, old: object, operand: object) -> object:
+        """The value after a write, or `None` if the key is gone. `LimitError` on overflow."""
+        if old is None:
+            return VERBS[verb].first(operand)
+        new = VERBS[verb].next(old, operand, self._summed)
+        if type(new) is Appended and new.size > VALUE_BYTES_MAX and self.limited:
+            raise too_large()
+        return new
+
+
+def schemas_of(stores: tuple[Store[Any], ...], limited: bool = True) -> list[Schema]:
+    return [Schema(store, index, limited) for index, store in enumerate(stores)]

@@ -1,1 +1,1 @@
-"""What users declare: clocks, stores and windows. Plain, picklable values that are never compiled."""
+"""What users declare: clocks, stores, windows and the values that a store may hold."""

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from ssl import SSLContext
 from typing import Any
 
-from shardstore._actors.frames import FrameProtocol
-from shardstore._core.codec import pack, unpack
+from shardstore._model.values.codec import pack, unpack
 from shardstore._node import protocol
 from shardstore._node.address import Address, keep_alive
+from shardstore._system.frames import FrameProtocol
 from shardstore.errors import InputError, LimitError, ShardstoreError, UnavailableError
 
 CONNECT_SECONDS = 10

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
 from shardstore._api.opening import DEFAULT_SHARDS
-from shardstore._core.routing import SHARDS_MAX
+from shardstore._core.shards.routing import SHARDS_MAX
 from shardstore._model.checks import shown
 from shardstore._model.store import DEFAULT_MAX_BYTES, Store
 from shardstore._model.window import Window

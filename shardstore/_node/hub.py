@@ -3,10 +3,11 @@
 import asyncio
 from typing import Protocol
 
-from shardstore._actors.coordinator import Coordinator
-from shardstore._actors.wakeup import Wakeup
+from shardstore._actors.engine import Engine
+from shardstore._actors.startup import Running
 from shardstore._node.access import Access
 from shardstore._node.config import Limits
+from shardstore._system.wakeup import Wakeup
 from shardstore.errors import ShardstoreError, UnavailableError
 
 _HEAD_PUSH_SECONDS = 0.02
@@ -24,7 +25,7 @@ class Hub:
     def __init__(self, access: Access, limits: Limits) -> None:
         self.access = access
         self.limits = limits
-        self.coordinator: Coordinator | None = None
+        self.database: Running | None = None
         self.peers: set[Peer] = set()
         self.strangers: dict[Peer, None] = {}  # that have not said hello, oldest first
         self.departing: set[Peer] = set()  # that were told why they must go, and have not yet closed
@@ -35,26 +36,26 @@ class Hub:
         self.writer_left = Wakeup()
         self.recoveries = 0
 
-    def serving(self) -> Coordinator:
-        if self.coordinator is None or self.coordinator.stopped is not None:
+    def serving(self) -> Running:
+        if self.database is None or self.database.engine.status.stopped is not None:
             raise UnavailableError("the node is starting, recovering or stopping. Try again shortly.")
-        return self.coordinator
+        return self.database
 
-    async def push_heads(self, coordinator: Coordinator) -> None:
+    async def push_heads(self, engine: Engine) -> None:
         """Keeps `db.head` fresh on idle clients. Returns when the database stops."""
-        pushed = coordinator.gate.published
-        while coordinator.stopped is None:
-            if pushed == coordinator.gate.published:
-                await coordinator.progress.wait()
+        pushed = engine.published.seq
+        while engine.status.stopped is None:
+            if pushed == engine.published.seq:
+                await engine.status.progress.wait()
                 continue
-            pushed = coordinator.gate.published
+            pushed = engine.published.seq
             for peer in self.peers:
                 peer.push_head()
             await asyncio.sleep(_HEAD_PUSH_SECONDS)
 
     async def dismiss(self, error: ShardstoreError) -> None:
         """Answer the writes that were received, then end every connection."""
-        self.coordinator = None
+        self.database = None
         for peer in list(self.peers):
             await peer.finish_writes()
         for peer in [*self.peers, *self.strangers]:

@@ -9,9 +9,7 @@ from typing import Any
 
 import anyio
 
-from shardstore._actors.disk import DiskThread
-from shardstore._actors.log import logger
-from shardstore._api.database import Database
+from shardstore._api.database import Database, engine_of
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
 from shardstore._node.outputs import SinkPlan, feeding, follow
@@ -19,6 +17,8 @@ from shardstore._node.plans import SourcePlan
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.runner import Run
 from shardstore._pipeline.sources import resumed_on
+from shardstore._system.disk import DiskThread
+from shardstore._system.log import logger
 from shardstore.errors import InputError, UnavailableError
 
 _BLOCKS_PER_PULL = 16
@@ -54,12 +54,12 @@ class Indexer:
     async def keep_up(self, db: Database, stopping: asyncio.Event) -> None:
         """Until `stopping` is set. A source or sink that is unavailable is tried again."""
         backoff = Backoff()
-        while not stopping.is_set() and db._engine.stopped is None:
+        while not stopping.is_set() and engine_of(db).status.stopped is None:
             try:
                 await (self._follow if self.pipeline is None else self._index)(db, stopping)
                 return
             except UnavailableError as error:
-                if db._engine.stopped is None:
+                if engine_of(db).status.stopped is None:
                     log.error("indexing paused", reason=str(error), retry_seconds=backoff.next_seconds())
                     await backoff.wait(stopping)
 

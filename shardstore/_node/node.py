@@ -5,10 +5,9 @@ import resource
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-import shardstore
-from shardstore._actors.coordinator import Coordinator
-from shardstore._actors.log import logger
+from shardstore._actors.startup import Running, running
 from shardstore._api.database import Database
+from shardstore._api.opening import checked_options
 from shardstore._node.access import Access
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config
@@ -16,6 +15,8 @@ from shardstore._node.hub import Hub
 from shardstore._node.indexer import Indexer
 from shardstore._node.listening import bound
 from shardstore._node.session import HELLO_SECONDS, Session
+from shardstore._system.log import logger
+from shardstore._system.owner import owned
 from shardstore.errors import UnavailableError
 
 log = logger(__name__)
@@ -40,18 +41,15 @@ class Node:
         """Until `stopping` is set; queued blocks are committed and answered first."""
         _allow_many_sockets()
         document, backoff = self._config.document, Backoff()
+        options = checked_options(
+            self._indexer.stores, document.path, document.shards, document.placement, document.undo_blocks
+        )
         async with AsyncExitStack() as stack:
             listen = await stack.enter_async_context(self._listeners())
             while not stopping.is_set():
                 try:
-                    async with shardstore.open(
-                        self._indexer.stores,
-                        document.path,
-                        shards=document.shards,
-                        placement=document.placement,
-                        **document.model_dump(include={"undo_blocks"}, exclude_none=True),
-                    ) as db:
-                        await self._serve_database(db, listen, stopping)
+                    async with owned(running(options, self._observe_commit)) as database:
+                        await self._serve_database(database, listen, stopping)
                 except UnavailableError as error:
                     if document.path is None or not listen.started:
                         raise  # there is nothing to recover from, or it never worked
@@ -61,30 +59,28 @@ class Node:
             await self._hub.see_off()
         log.info("stopped")
 
-    async def _serve_database(self, db: Database, listen: "_Listening", stopping: asyncio.Event) -> None:
-        coordinator, hub = db._engine, self._hub
-        assert isinstance(coordinator, Coordinator)
-        coordinator.observe_commit = self._observe_commit
-        hub.coordinator = coordinator
+    async def _serve_database(self, database: Running, listen: "_Listening", stopping: asyncio.Event) -> None:
+        engine, hub, db = database.engine, self._hub, Database(database.engine)
+        hub.database = database
         event = "recovered" if listen.started else "serving"
         await listen.start()
-        log.info(event, head=db.head and db.head.number, shards=coordinator.shards, **listen.addresses)
+        log.info(event, head=db.head and db.head.number, shards=engine.layout.shards, **listen.addresses)
         leaving = asyncio.Event()
         indexing = asyncio.create_task(self._indexer.keep_up(db, leaving))
-        ends = [asyncio.create_task(hub.push_heads(coordinator)), asyncio.create_task(stopping.wait())]
+        ends = [asyncio.create_task(hub.push_heads(engine)), asyncio.create_task(stopping.wait())]
         try:
             await asyncio.wait([indexing, *ends], return_when=asyncio.FIRST_COMPLETED)
             if indexing.done() and indexing.exception() is None:  # its source is finite
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await hub.dismiss(
-                coordinator.stopped or UnavailableError("the node is stopping. Connect again later.")
+                engine.status.stopped or UnavailableError("the node is stopping. Connect again later.")
             )
             leaving.set()  # after the clients' last blocks, which the sinks are owed
             for task in ends:
                 task.cancel()
             await indexing
-        coordinator.check_running()
+        engine.status.check()
 
     @asynccontextmanager
     async def _listeners(self) -> AsyncIterator["_Listening"]:

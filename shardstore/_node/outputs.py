@@ -6,9 +6,9 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass
 
 from shardstore import Commit, Database, ShardstoreError, UnavailableError, Undo, sinks
-from shardstore._actors.log import logger
 from shardstore._node.backoff import Backoff
 from shardstore._pipeline.courier import OnEvent
+from shardstore._system.log import logger
 from shardstore.sinks._sink import Sink
 
 _LAST_STEP_SECONDS = 10

@@ -3,9 +3,12 @@
 from typing import Any
 
 from shardstore import errors
-from shardstore._actors.jobs import BlockChanges, Event
-from shardstore._core.chain import Chain, clock_to_wire, link_from_wire
-from shardstore._core.merge import applied_from_wire
+from shardstore._core.blocks.chain import clock_to_wire, link_from_wire
+from shardstore._core.blocks.history import Published
+from shardstore._core.blocks.jobs import BlockChanges, Event
+from shardstore._core.schema import Schema
+from shardstore._core.wire.lists import ListReceiver, WholeLists
+from shardstore._core.wire.outcomes import applied_from_wire, applied_to_wire
 from shardstore._model.clock import Clock
 
 VERSION = 1
@@ -38,12 +41,14 @@ def optional_clock(wire: Any) -> Clock | None:
     return None if wire is None else Clock(*wire)
 
 
-def event_to_wire(event: Event, stores: list[int] | None) -> list[object]:
+def event_to_wire(
+    event: Event, schemas: list[Schema], stores: list[int] | None, lists: WholeLists
+) -> list[object]:
     blocks = [
         [
             clock_to_wire(block.clock),
             [
-                [index, one.to_wire()]
+                [index, applied_to_wire(one, schemas[index], lists)]
                 for index, one in block.by_store.items()
                 if stores is None or index in stores
             ],
@@ -53,29 +58,34 @@ def event_to_wire(event: Event, stores: list[int] | None) -> list[object]:
     return [event.position, event.is_undo, optional_clock_to_wire(event.head), blocks]
 
 
-def event_from_wire(wire: Any) -> Event:
+def event_from_wire(wire: Any, schemas: list[Schema], lists: ListReceiver) -> Event:
     position, is_undo, head, blocks = wire
     changes = [
-        BlockChanges(Clock(*clock), {index: applied_from_wire(applied) for index, applied in by_store})
+        BlockChanges(
+            Clock(*clock),
+            {index: applied_from_wire(applied, schemas[index], lists) for index, applied in by_store},
+        )
         for clock, by_store in blocks
     ]
     return Event(position, is_undo, optional_clock(head), changes)
 
 
-def chain_update(chain: Chain, known_seq: int) -> list[object]:
+def head_to_wire(published: Published, known_seq: int) -> list[object]:
     """How the kept blocks differ from what they were after event `known_seq`."""
-    added = []
+    chain, added = published.chain, []
     last_known = -1
     for link in reversed(chain.links):
         if link.seq <= known_seq:
             last_known = link.seq
             break
         added.append(link.to_wire())
-    return [last_known, added[::-1], len(chain.links), chain.first_number, chain.whole]
+    update = [last_known, added[::-1], len(chain.links), chain.first_number, chain.whole]
+    return [published.seq, published.position, update]
 
 
-def update_chain(chain: Chain, update: Any) -> None:
-    last_known, added, count, first_number, whole = update
+def update_published(published: Published, head: Any) -> None:
+    published.seq, published.position, (last_known, added, count, first_number, whole) = head
+    chain = published.chain
     while chain.head is not None and chain.head.seq > last_known:
         chain.pop(1)
     for wire in added:

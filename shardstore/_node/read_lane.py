@@ -5,19 +5,23 @@ import itertools
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
 
-from shardstore._actors.coordinator import Coordinator
-from shardstore._actors.engine import Entries, Feed, KeyRange
-from shardstore._actors.jobs import Event
-from shardstore._actors.sequencer import QUEUED_BLOCKS_MAX
-from shardstore._actors.wakeup import Wakeup
-from shardstore._core.codec import pack
-from shardstore._core.shard import PUBLISHED
-from shardstore._core.values import value_size
+from shardstore._actors.engine import Engine
+from shardstore._actors.interfaces import Feed
+from shardstore._actors.startup import Running
+from shardstore._core.blocks.jobs import Event
+from shardstore._core.blocks.queue import QUEUED_BLOCKS_MAX
+from shardstore._core.shards.group import PUBLISHED
+from shardstore._core.shards.ranges import Entries, KeyRange
+from shardstore._core.wire.lists import WholeLists
+from shardstore._model.values.appended import value_size
+from shardstore._model.values.codec import pack
 from shardstore._node import protocol
 from shardstore._node.config import Limits
 from shardstore._node.requests import Malformed, checked_store
+from shardstore._system.wakeup import Wakeup
 from shardstore.errors import HistoryError, LimitError, ShardstoreError
 
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
@@ -36,13 +40,13 @@ H = TypeVar("H", bound=_Handle)
 
 
 class _View(_Handle):
-    def __init__(self, coordinator: Coordinator, pin: int) -> None:
+    def __init__(self, engine: Engine, pin: int) -> None:
         super().__init__()
         self.pin = pin
-        self._coordinator = coordinator
+        self._engine = engine
 
     def close(self) -> None:
-        self._coordinator.unpin(self.pin)
+        self._engine.reads.unpin(self.pin)
 
 
 class _Scan(_Handle):
@@ -63,10 +67,10 @@ class _Scan(_Handle):
 class _Subscription(_Handle):
     """Takes events out of the ring as they come, up to one burst, to bridge the client's round trips."""
 
-    def __init__(self, feed: Feed, stores: list[int], spawn: Spawn) -> None:
+    def __init__(self, feed: Feed, to_wire: Callable[[Event], object], spawn: Spawn) -> None:
         super().__init__()
         self._feed = feed
-        self._stores = stores
+        self._to_wire = to_wire
         self._events: deque[Event] = deque()
         self._error: ShardstoreError | None = None
         self._changed = Wakeup()
@@ -91,7 +95,7 @@ class _Subscription(_Handle):
         packed: list[bytes] = []
         size = 0
         while self._events and size < protocol.REPLY_BYTES:
-            packed.append(pack(protocol.event_to_wire(self._events.popleft(), self._stores)))
+            packed.append(pack(self._to_wire(self._events.popleft())))
             size += len(packed[-1])
         self._changed.fire()
         return packed
@@ -106,8 +110,8 @@ class _Subscription(_Handle):
 class ReadLane:
     """Each request is answered by the method of its name."""
 
-    def __init__(self, coordinator: Coordinator, limits: Limits, spawn: Spawn) -> None:
-        self._coordinator = coordinator
+    def __init__(self, database: Running, limits: Limits, spawn: Spawn) -> None:
+        self._engine, self._coordinator = database
         self._limits = limits
         self._spawn = spawn
         self._handles: dict[int, _Handle] = {}
@@ -126,23 +130,26 @@ class ReadLane:
         if (handle := self._handles.pop(number, None)) is not None:
             handle.close()
 
-    def subscribe(self, stores: list[Any], after: str | None) -> list[int]:
+    def subscribe(self, stores: list[Any], after: str | None, lists: WholeLists) -> list[int]:
         indexes = sorted({self._store(store) for store in stores})
         self._check_room()
         feed = self._coordinator.feed(indexes, after)
-        return [self._keep(_Subscription(feed, indexes, self._spawn)), feed.seq]
+        to_wire = partial(
+            protocol.event_to_wire, schemas=self._engine.layout.schemas, stores=indexes, lists=lists
+        )
+        return [self._keep(_Subscription(feed, to_wire, self._spawn)), feed.seq]
 
     async def watch(self) -> None:
         """Its reply brings the head, as every reply does."""
 
     async def get(self, view: int, store: int, keys: list[Any]) -> list[object]:
         return within_reply(
-            await self._coordinator.read(self._pin(view), self._store(store), checked_keys(keys))
+            await self._engine.reads.read(self._pin(view), self._store(store), checked_keys(keys))
         )
 
     async def view(self, block: int | None) -> list[object]:
         pin = await self._coordinator.pin(block)
-        number = self._keep(_View(self._coordinator, pin.number))
+        number = self._keep(_View(self._engine, pin.number))
         return [number, protocol.optional_clock_to_wire(pin.clock), pin.position]
 
     async def scan(
@@ -150,7 +157,7 @@ class ReadLane:
     ) -> list[object]:
         if limit is not None and limit < 0:
             raise Malformed("a scan's limit is negative")
-        pages = self._coordinator.pages(
+        pages = self._engine.reads.pages(
             self._pin(view), self._store(store), KeyRange(start, stop, reverse, limit)
         )
         return await self.page(self._keep(_Scan(pages, view, self._spawn)))
@@ -189,7 +196,7 @@ class ReadLane:
         return await self._coordinator.digest()
 
     def _store(self, store: object) -> int:
-        return checked_store(store, len(self._coordinator.schemas))
+        return checked_store(store, len(self._engine.layout.schemas))
 
     def _pin(self, view: int) -> int:
         return PUBLISHED if view == 0 else self._handle(view, _View).pin

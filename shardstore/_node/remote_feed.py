@@ -5,8 +5,10 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from shardstore._actors.jobs import Event
-from shardstore._core.codec import unpack
+from shardstore._core.blocks.jobs import Event
+from shardstore._core.schema import Schema
+from shardstore._core.wire.lists import ListReceiver
+from shardstore._model.values.codec import unpack
 from shardstore._node import protocol
 from shardstore._node.channel import Channel
 from shardstore.errors import ShardstoreError
@@ -15,8 +17,10 @@ from shardstore.errors import ShardstoreError
 class RemoteFeed:
     """Asks for events only when it has none, so a slow consumer fills no buffer here."""
 
-    def __init__(self, channel: Channel, stores: list[int], after: str | None) -> None:
+    def __init__(self, channel: Channel, schemas: list[Schema], stores: list[int], after: str | None) -> None:
         self._channel = channel
+        self._schemas = schemas
+        self._lists = ListReceiver()
         self._loop = asyncio.get_running_loop()
         self._events: deque[bytes] = deque()
         self._received = 0
@@ -33,7 +37,7 @@ class RemoteFeed:
             if not (self._closed or self._is_complete):
                 raise
         if self._events and not self._closed:
-            return protocol.event_from_wire(unpack(self._events.popleft()))
+            return protocol.event_from_wire(unpack(self._events.popleft()), self._schemas, self._lists)
         return None
 
     async def fetch_until(self, last_seq: int) -> None:

@@ -13,6 +13,7 @@ _BLOCK = ((list,), _TEXT_OR_NIL, (list,))
 
 READS: dict[str, tuple[tuple[type, ...], ...]] = {
     "watch": (),
+    "list_ends": (),
     "get": ((int,), (int,), (list,)),
     "view": (_INT_OR_NIL,),
     "scan": ((int,), (int,), (str,), _TEXT_OR_NIL, (bool,), _INT_OR_NIL),

@@ -7,16 +7,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shardstore._actors.coordinator import Coordinator
-from shardstore._actors.frames import FrameProtocol
-from shardstore._actors.log import logger
-from shardstore._core.codec import pack
+from shardstore._core.blocks.history import Published
+from shardstore._core.wire.lists import ListSender, WholeLists
+from shardstore._model.values.codec import pack
 from shardstore._node import protocol
 from shardstore._node.address import keep_alive
 from shardstore._node.hub import Hub
 from shardstore._node.read_lane import ReadLane
 from shardstore._node.requests import WRITES, Malformed, Request, parse_request
 from shardstore._node.write_lane import Answer, WriteLane
+from shardstore._system.frames import FrameProtocol
+from shardstore._system.log import logger
 from shardstore.errors import InputError, LimitError, ShardstoreError, UnavailableError
 
 HELLO_SECONDS = 10
@@ -28,7 +29,7 @@ log = logger(__name__)
 
 
 class Session(FrameProtocol):
-    _coordinator: Coordinator
+    _published: Published
     _reads: ReadLane
     _writes: WriteLane
 
@@ -39,6 +40,7 @@ class Session(FrameProtocol):
         self._loop = asyncio.get_running_loop()
         self._peer = "a Unix socket"
         self._greeted = False
+        self._new_lists: type[WholeLists] = WholeLists
         self._pushed_seq: int | None = None  # None until the client watches
         self._tasks: set[asyncio.Task[None]] = set()
         self._reads_in_flight = 0
@@ -158,11 +160,15 @@ class Session(FrameProtocol):
             self._send(request.number, "ok", self._greet(*request.arguments))
         elif request.name in WRITES:
             self._writes.take(request)
+        elif request.name == "list_ends":
+            self._new_lists = ListSender
+            self._writes.lists = ListSender()
         elif request.name == "end":
             self._reads.end(*request.arguments)
         elif request.name == "subscribe":  # at once, so that it precedes every later commit
+            stores, after = request.arguments
             try:
-                self._send(request.number, "ok", self._reads.subscribe(*request.arguments))
+                self._send(request.number, "ok", self._reads.subscribe(stores, after, self._new_lists()))
             except ShardstoreError as error:
                 self._send(request.number, "error", protocol.error_to_wire(error))
         else:
@@ -189,9 +195,10 @@ class Session(FrameProtocol):
                 f"the node has its {hub.limits.connections} connections. "
                 "Close some, or raise limits.connections."
             )
-        self._coordinator = coordinator = hub.serving()
-        self._reads = ReadLane(coordinator, hub.limits, self._spawn)
-        self._writes = WriteLane(hub, coordinator, self._peer, right == "write")
+        database = hub.serving()
+        engine, self._published = database.engine, database.engine.published
+        self._reads = ReadLane(database, hub.limits, self._spawn)
+        self._writes = WriteLane(hub, engine, self._peer, right == "write")
         self._greeted = True
         del hub.strangers[self]
         hub.peers.add(self)
@@ -200,9 +207,11 @@ class Session(FrameProtocol):
         self._spawn(self._writes.carry_out(self._pace))
         self._spawn(self._writes.answer(self._reply, self._pace))
         return {
-            "stores": coordinator.catalog.to_wire(),
-            "shards": coordinator.shards,
-            "undo_blocks": coordinator.undo_blocks,
+            **engine.layout.catalog.to_wire(),
+            "shards": engine.layout.shards,
+            "undo_blocks": engine.queue.undo_blocks,
+            "resized": engine.layout.resized,
+            "list_ends": True,
             "frame_bytes": hub.limits.frame_bytes,
         }
 
@@ -224,11 +233,9 @@ class Session(FrameProtocol):
             self._push_head()
 
     def _push_head(self) -> None:
-        if self._pushed_seq is not None and self._pushed_seq != self._coordinator.gate.published:
-            coordinator = self._coordinator
-            update = protocol.chain_update(coordinator.published, self._pushed_seq)
-            self._pushed_seq = coordinator.gate.published
-            self._send(0, "head", [self._pushed_seq, coordinator.position, update])
+        if self._pushed_seq is not None and self._pushed_seq != self._published.seq:
+            self._send(0, "head", protocol.head_to_wire(self._published, self._pushed_seq))
+            self._pushed_seq = self._published.seq
 
     def _send(self, number: int, kind: str, content: object) -> None:
         self.send_frame(pack([number, kind, content]))

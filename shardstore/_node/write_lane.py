@@ -3,20 +3,22 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from shardstore._actors.coordinator import Coordinator
-from shardstore._actors.jobs import Job
-from shardstore._actors.wakeup import Wakeup
-from shardstore._core.batch import Batch
-from shardstore._core.untrusted import checked_batch
+from shardstore._actors.engine import Engine
+from shardstore._actors.open_block import OpenBlock
+from shardstore._core.blocks.jobs import Applied
+from shardstore._core.shards.group import TIP
+from shardstore._core.wire.batches import batch_from_client
+from shardstore._core.wire.lists import WholeLists
+from shardstore._core.wire.outcomes import outcomes_of, outcomes_to_wire
 from shardstore._model.clock import Clock
 from shardstore._node import protocol
 from shardstore._node.hub import Hub
 from shardstore._node.read_lane import checked_keys, within_reply
 from shardstore._node.requests import Malformed, Request, checked_store
+from shardstore._system.wakeup import Wakeup
 from shardstore.errors import BlockError, LimitError, ShardstoreError, StateError
 
 Answer = Callable[[], Awaitable[object]]
@@ -26,17 +28,18 @@ Reply = Callable[[Request, Answer], Awaitable[None]]
 class WriteLane:
     """After a failure every block and undo fails alike, until the client sends `resume`."""
 
-    def __init__(self, hub: Hub, coordinator: Coordinator, peer: str, may_write: bool) -> None:
+    def __init__(self, hub: Hub, engine: Engine, peer: str, may_write: bool) -> None:
         self.is_writer = False
         self.queued_bytes = 0
+        self.lists = WholeLists()
         self._hub = hub
-        self._coordinator = coordinator
+        self._engine = engine
         self._peer = peer
         self._may_write = may_write
         self._requests: deque[Request] = deque()
         self._answers: deque[tuple[Request, Answer]] = deque()
         self._changed = Wakeup()
-        self._open: Job | None = None
+        self._open: OpenBlock | None = None
         self._open_failure: ShardstoreError | None = None
         self._failure: ShardstoreError | None = None
 
@@ -82,7 +85,7 @@ class WriteLane:
 
     def end_idle_block(self, seconds: float) -> None:
         if self._open is not None and not self._requests and not self._answers:
-            name = self._open.name()
+            name = self._open.job.name()
             self._discard_open()
             self._open_failure = BlockError(
                 f"{name} was open and idle for over {seconds:g} seconds, so the node discarded it. "
@@ -115,29 +118,37 @@ class WriteLane:
 
     def _discard_open(self) -> None:
         if self._open is not None:
-            self._coordinator.abort(self._open)
+            self._open.abandon()
         self._open = self._open_failure = None
 
     async def _opened(
         self, clock: list[Any], cursor: str | None, writes: list[Any]
-    ) -> tuple[Job, dict[int, Batch]]:
+    ) -> tuple[OpenBlock, list[int]]:
+        """The open block, with the batches of these stores put into it."""
         if failure := self._failure or self._open_failure:
             raise failure
         if len(clock) != 4 or not all(type(pair) is list and len(pair) == 2 for pair in writes):
             raise Malformed("a block is not clock, cursor, [[store, batch], ...]")
-        coordinator = self._coordinator
+        layout, given = self._engine.layout, Clock(*clock)
+        writes = [(checked_store(store, len(layout.schemas)), wire) for store, wire in writes]
         batches = {
-            checked_store(store, len(coordinator.schemas)): checked_batch(wire, coordinator.shards)
+            store: batch_from_client(wire, layout.schemas[store], given.number, layout.shards)
             for store, wire in writes
         }
         if self._open is None:
-            self._open = await coordinator.begin(Clock(*clock), cursor)
-        job = self._open
-        if job.link is None or job.link.clock != Clock(*clock):
-            raise Malformed(f"{job.name()} is still open")
-        if len(batches) != len(writes) or not batches.keys().isdisjoint(job.batches):
+            self._open = OpenBlock(self._engine, await self._engine.begin(given, cursor))
+        block = self._open
+        if block.job.link.clock != given:
+            raise Malformed(f"{block.job.name()} is still open")
+        if len(batches) != len(writes) or not batches.keys().isdisjoint(block.buffers):
             raise Malformed("a store has two batches in one block")
-        return job, batches
+        block.buffers.update(batches)
+        return block, list(batches)
+
+    def _outcomes(self, block: OpenBlock, store: int, applied: Applied) -> list[object]:
+        layout, drops = self._engine.layout, block.job.drops.get(store, ())
+        outcomes = outcomes_of(applied, block.buffers[store], drops, layout.shards)
+        return [store, outcomes_to_wire(outcomes, layout.schemas[store], self.lists)]
 
     # The requests. Each returns how to get its answer, if that takes a wait.
 
@@ -153,28 +164,29 @@ class WriteLane:
             )
         hub.writer, self.is_writer = f"the client at {self._peer}", True
 
-    async def _seal(self, *block: Any) -> Answer:
-        job, batches = await self._opened(*block)
-        for store, batch in batches.items():
-            self._coordinator.seal(job, store, batch)
+    async def _seal(self, *request: Any) -> Answer:
+        block, stores = await self._opened(*request)
+        for store in stores:
+            block.seal(store)
 
         async def outcomes() -> object:
-            return [[store, (await job.sealed(store)).outcomes_to_wire()] for store in batches]
+            results = [await block.applied(store) for store in stores]
+            return [self._outcomes(block, *pair) for pair in zip(stores, results, strict=True)]
 
         return outcomes
 
-    async def _commit(self, *block: Any) -> Answer:
-        job, batches = await self._opened(*block)
-        sealed = set(job.batches)
-        self._coordinator.submit(job, batches, wait=False)
+    async def _commit(self, *request: Any) -> Answer:
+        block, stores = await self._opened(*request)
+        sealed = block.buffers.keys() - stores
         self._open = None
-        if self._coordinator.should_yield(job):
+        block.submit(wait=False)
+        if self._engine.should_yield(block.job):
             await asyncio.sleep(0)
 
         async def outcomes() -> object:
-            event = await job.published()
+            event = await self._engine.outcome(block.job)
             unsealed = [
-                [store, one.outcomes_to_wire()] for store, one in job.applied.items() if store not in sealed
+                self._outcomes(block, *pair) for pair in block.job.applied.items() if pair[0] not in sealed
             ]
             return [event.position, unsealed]
 
@@ -183,20 +195,20 @@ class WriteLane:
     async def _undo(self, to: int) -> Answer:
         if self._failure is not None:
             raise self._failure
-        job = await self._coordinator.submit_undo(to)
+        job = await self._engine.submit_undo(to)
 
         async def event() -> object:
-            return protocol.event_to_wire(await self._coordinator.wait_for(job), None)
+            return protocol.event_to_wire(
+                await self._engine.wait_for(job), self._engine.layout.schemas, None, self.lists
+            )
 
         return event
 
     async def _tip(self, store: int, keys: list[Any]) -> Answer:
         if self._open_failure is not None:
             raise self._open_failure
-        coordinator = self._coordinator
-        values = await coordinator.read_tip(
-            None, checked_store(store, len(coordinator.schemas)), checked_keys(keys)
-        )
+        index = checked_store(store, len(self._engine.layout.schemas))
+        values = await self._engine.reads.read(TIP, index, checked_keys(keys))
 
         async def answer() -> object:
             return within_reply(values)
@@ -210,13 +222,13 @@ class WriteLane:
         self._discard_open()
 
     async def _hurry(self) -> None:
-        self._coordinator.hurry()
+        if pending := self._engine.queue.pending:
+            self._engine.backend.hurry(pending[-1])
 
     async def _resume(self) -> None:
         self._discard_open()
         self._failure = None
-        with suppress(ShardstoreError):
-            await self._coordinator.drain()
+        await self._engine.resume()
 
     async def _release(self) -> None:
         await self.release()

@@ -1,27 +1,19 @@
-"""Calls one handler on one block."""
+"""How a handler is called: what it is given, what it may return, and what its errors say."""
 
 import decimal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CoroutineType
 from typing import Any, NoReturn
 
 from shardstore._api.reader import Reader
 from shardstore._api.writer import Writer
-from shardstore._core.buffer import WriteBuffer
+from shardstore._core.structures import Batch
 from shardstore._model.clock import Clock
+from shardstore._pipeline.decimals import FOR_HANDLERS
 from shardstore._pipeline.graph import Step
 from shardstore.errors import InputError
 
-_CONTEXT = decimal.Context(
-    prec=100,
-    rounding=decimal.ROUND_HALF_EVEN,
-    Emin=-999_999,
-    Emax=999_999,
-    capitals=1,
-    clamp=0,
-    flags=[],
-    traps=[decimal.InvalidOperation, decimal.DivisionByZero, decimal.Overflow],
-)
+Inputs = dict[str, Any]  # by parameter name
 
 
 def _refuse_read(*arguments: object, **options: object) -> NoReturn:
@@ -34,16 +26,13 @@ class WriteOnly(Writer[Any]):
     __slots__ = ()
     get = _refuse_read
 
-    def __init__(self, buffer: WriteBuffer) -> None:
-        super().__init__(buffer, _refuse_read)
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
 
 
 class DeltasOnly(Reader[Any]):
     __slots__ = ()
     get_first = get_last = get_at = has_first = has_last = has_at = get_many = _refuse_read
-
-    def __init__(self, reader: Reader[Any]) -> None:
-        self._deltas = reader.deltas
 
 
 def reusable(value: object) -> object:
@@ -51,40 +40,32 @@ def reusable(value: object) -> object:
     return list(value) if type(value) is not list and isinstance(value, Iterator) else value
 
 
-def call(step: Step, clock: Clock, inputs: dict[str, Any]) -> object:
+def by_position(step: Step) -> Callable[..., Any]:
+    """The handler as a function that takes all of `step.inputs` by position."""
+    function, count = step.module.function, len(step.positional)
+    if not step.by_keyword:
+        return function
+    return lambda *given: function(*given[:count], **dict(zip(step.by_keyword, given[count:], strict=True)))
+
+
+def call(step: Step, clock: Clock, inputs: Inputs) -> object:
+    """One call of a `def` handler, outside a plan."""
     try:
-        with decimal.localcontext(_CONTEXT):
-            result = _invoke(step, inputs)
-            if isinstance(result, CoroutineType):
-                result.close()
-                raise InputError(
-                    "a `def` handler returned a coroutine. Make it an `async def`, and await it."
-                )
-            return _checked_result(step, result)
+        with decimal.localcontext(FOR_HANDLERS):
+            return checked_result(step, by_position(step)(*[inputs[name] for name in step.inputs]))
     except Exception as error:
-        _note_place(error, step, clock)
+        note_place(error, step, clock)
         raise
 
 
-async def call_async(step: Step, clock: Clock, inputs: dict[str, Any]) -> object:
-    try:
-        with decimal.localcontext(_CONTEXT):
-            return _checked_result(step, await _invoke(step, inputs))
-    except Exception as error:
-        _note_place(error, step, clock)
-        raise
-
-
-def _invoke(step: Step, inputs: dict[str, Any]) -> Any:
-    by_keyword = {name: inputs[name] for name in step.by_keyword}
-    return step.module.function(*[inputs[name] for name in step.positional], **by_keyword)
-
-
-def _checked_result(step: Step, result: object) -> object:
+def checked_result(step: Step, result: object) -> object:
+    if isinstance(result, CoroutineType) and not step.is_async:
+        result.close()
+        raise InputError("a `def` handler returned a coroutine. Make it an `async def`, and await it.")
     if result is not None and step.module.store is not None and "out" not in step.inputs:
         raise InputError("a store module's result is not stored. Take the parameter `out`, and write to it.")
     return reusable(result)
 
 
-def _note_place(error: Exception, step: Step, clock: Clock) -> None:
+def note_place(error: Exception, step: Step, clock: Clock) -> None:
     error.add_note(f"In module {step.module.name!r}, at block {clock.number}.")

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 
 from shardstore._actors.engine import Engine
-from shardstore._actors.jobs import Job
-from shardstore._actors.sequencer import QUEUED_BLOCKS_MAX
-from shardstore._actors.wakeup import Wakeup
 from shardstore._api.events import Commit, Undo, public_event
+from shardstore._core.blocks.jobs import Job
+from shardstore._core.blocks.queue import QUEUED_BLOCKS_MAX
+from shardstore._system.wakeup import Wakeup
 
 OnEvent = Callable[[Commit | Undo], Awaitable[object]]
 
@@ -22,7 +22,7 @@ class Courier:
         self._changed = Wakeup()
         self._finishing = False
         # No further ahead than events are kept, so a consumer that crashes can resume by position.
-        self._lead = max(1, min(QUEUED_BLOCKS_MAX, engine.undo_blocks))
+        self._lead = max(1, min(QUEUED_BLOCKS_MAX, engine.queue.undo_blocks))
         self.task = asyncio.create_task(self._deliver(on_event, on_end), name="shardstore on_event")
 
     def expect(self, job: Job) -> None:
@@ -31,7 +31,7 @@ class Courier:
 
     async def room(self) -> None:
         while len(self._jobs) >= self._lead and not self.task.done():
-            self._engine.hurry()
+            self._engine.backend.hurry(self._jobs[0])
             await self._changed.wait()
 
     def finish(self) -> None:
@@ -45,7 +45,7 @@ class Courier:
                     await self._changed.wait()
                     continue
                 try:
-                    event = await self._jobs[0].published()
+                    event = await self._engine.outcome(self._jobs[0])
                 except Exception:
                     return  # the run's own drain reports it
                 if inspect.isawaitable(handled := on_event(public_event(self._engine, event))):

@@ -8,15 +8,14 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardstore._actors.disk import DiskThread
-from shardstore._actors.owner import Owner, outlast
-from shardstore._actors.wakeup import Wakeup
-from shardstore._core.batch import batch_from_wire
 from shardstore._model.clock import Clock
 from shardstore._pipeline.pools import Pool, WorkerLost, pool_of
 from shardstore._pipeline.sources import Ahead, Drawn, Source, blocks_of, tallied
 from shardstore._pipeline.tally import NOTING
 from shardstore._pipeline.worker import Assignment, Finished
+from shardstore._system.disk import DiskThread
+from shardstore._system.owner import Owner, outlast
+from shardstore._system.wakeup import Wakeup
 from shardstore.errors import InputError, UnavailableError
 
 RUNS_AHEAD_PER_WORKER = 3
@@ -169,7 +168,7 @@ def _drawn_from(finished: Finished, given: list[Drawn] | None, keeps_events: boo
         if batches is not None:
             ahead = Ahead(
                 {} if results is None else pickle.loads(results),
-                {index: batch_from_wire(wire) for index, wire in batches.items()},
+                batches,
                 None if failure is None else failure.exception(),
             )
             drawn = drawn._replace(ahead=ahead)

@@ -47,7 +47,7 @@ class Pipeline:
     def store(
         self,
         policy: str = "set_sum",
-        value_type: str = "bigint",
+        value_type: str | type = "bigint",
         *,
         name: str | None = None,
         windows: Iterable[Window] = (),

@@ -10,10 +10,10 @@ from typing import Any, Protocol
 import anyio
 from anyio.abc import TaskGroup
 
-from shardstore._actors.child import ChildConnection, child_process
-from shardstore._actors.dask_shards import worker_addresses
-from shardstore._actors.log import logger
+from shardstore._actors.remote.dask_shards import worker_addresses
 from shardstore._pipeline.worker import work
+from shardstore._system.child import ChildConnection, child_process
+from shardstore._system.log import logger
 from shardstore.errors import InputError, UnavailableError
 
 _TRIES = 3

@@ -4,21 +4,23 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
-from typing import Any
 
 import anyio
 
-from shardstore._actors.jobs import Job
-from shardstore._actors.owner import outlast
+from shardstore._actors.open_block import OpenBlock
 from shardstore._actors.startup import is_dask_client
-from shardstore._api.block import Block
-from shardstore._api.database import Database
+from shardstore._api.database import Database, engine_of
+from shardstore._core.blocks.jobs import BlockJob, Job
+from shardstore._core.wire.batches import batch_from_wire
 from shardstore._model.checks import shown, whole_number
 from shardstore._model.clock import Clock
-from shardstore._pipeline.calling import DeltasOnly, WriteOnly, call, call_async
+from shardstore._model.values.codec import unpack
+from shardstore._pipeline.calling import Inputs
 from shardstore._pipeline.courier import Courier, OnEvent
 from shardstore._pipeline.graph import Step, split_early
-from shardstore._pipeline.sources import Drawn, Source, check_source, draw
+from shardstore._pipeline.plan import planned
+from shardstore._pipeline.sources import Ahead, Drawn, Source, check_source, draw
+from shardstore._system.owner import outlast
 from shardstore.errors import DuplicateBlockError, ForkError, InputError
 
 WORKERS_MAX = 1024
@@ -40,15 +42,17 @@ class Run:
             raise InputError(f"run needs an open database, not {shown(db)}. Use `async with ... as db`.")
         self.applied = self.skipped = self.undid = 0
         self.last_skipped: int | None = None
-        self._db = db
-        self._engine = db._engine
+        self._engine = engine_of(db)
         self._early, self._late = split_early(steps)
-        self._steps = self._early + self._late  # as with workers, so that the same module fails first
-        self._indexes = {
-            step.module.name: self._engine.catalog.index(step.module.store)
+        self._schemas = {
+            step.module.name: self._engine.schema(step.module.store)
             for step in steps
             if step.module.store is not None
         }
+        # In the same order as with workers, so that the same module fails first.
+        self._whole_plan = planned(self._early + self._late, self._schemas, self._engine.layout.schemas)
+        self._late_plan = planned(self._late, self._schemas, self._engine.layout.schemas)
+        self._last_job: Job | None = None
         self._workers = (
             workers if is_dask_client(workers) else whole_number("workers", workers, 0, WORKERS_MAX)
         )
@@ -64,7 +68,7 @@ class Run:
         check_source(source)
         if self._on_event is not None:
             self._courier = Courier(self._engine, self._on_event, self.stop)
-        self._engine.alarms.append(self.stop)  # or a quiet source would hide a queued block's failure
+        watcher = asyncio.create_task(self._stop_on_trouble(), name="shardstore run")
         try:
             try:
                 await self._feed(source)
@@ -73,11 +77,17 @@ class Run:
                 raise
             await self._finish(None)
         finally:
-            self._engine.alarms.remove(self.stop)
+            watcher.cancel()
             if self._courier is not None:
                 self._courier.task.cancel()
                 await outlast(self._courier.task)
+            await outlast(watcher)
         return RunResult(self.applied, self.skipped, self.undid)
+
+    async def _stop_on_trouble(self) -> None:
+        """Or a quiet source would hide a queued block's failure."""
+        await self._engine.until_trouble()
+        self.stop()
 
     async def _finish(self, error: Exception | None) -> None:
         """Raises the failure that came first in block order, if that is not `error`."""
@@ -86,6 +96,8 @@ class Run:
             await self._engine.drain()
         except Exception as failure:
             earlier = failure
+        if self._last_job is not None:  # another task may have drained and written since it failed
+            earlier = earlier or self._last_job.error
         if self._courier is not None:
             self._courier.finish()
             await asyncio.wait([self._courier.task])
@@ -110,79 +122,76 @@ class Run:
         from shardstore._pipeline.look_ahead import draw_ahead
         from shardstore._pipeline.worker import Assignment
 
-        history = self._engine.published.links
+        history = self._engine.published.chain.links
         assignment = Assignment(
             steps=self._early,
-            indexes=self._indexes,
-            shards=self._engine.shards,
+            indexes={name: schema.index for name, schema in self._schemas.items()},
             exports={name for step in self._late for name in step.inputs},
             skip_below=history[0].number if history else 0,
         )
         return draw_ahead(source, assignment, self._workers)
 
     async def _apply(self, drawn: Drawn) -> None:
-        if self._courier is not None:
-            await self._courier.room()
-        block = await self._enter(drawn.clock)
-        if block is None:
+        engine = self._engine
+        try:
+            job = await self._begin(drawn.clock)
+        except DuplicateBlockError:
             self.skipped += 1
             self.last_skipped = drawn.clock.number
             if self.skipped % _SKIPS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
             return
+        except ForkError as fork:
+            job = await self._begin_branch(drawn.clock, fork)
+        if job is None:
+            return
+        block = OpenBlock(engine, job)
         try:
-            await self._run_modules(block, drawn)
+            inputs = {"clock": drawn.clock, "events": drawn.events}
+            if drawn.ahead is None:
+                await self._whole_plan(block, inputs)
+            else:
+                self._adopt(block, inputs, drawn.ahead)
+                await self._late_plan(block, inputs)
         except BaseException:
-            block._submit(abandon=True)
+            block.abandon()
             raise
-        job = block._submit(abandon=False)
+        block.submit(wait=False)
         self.applied += 1
         self._expect(job)
-        if self._engine.should_yield(job):
+        if engine.should_yield(job):
             await asyncio.sleep(0)
 
-    async def _enter(self, clock: Clock) -> Block | None:
-        try:
-            return await self._db.block(clock, wait=False).__aenter__()
-        except DuplicateBlockError:
-            return None
-        except ForkError as fork:
-            if fork.ancestor is None:
-                raise
-            ancestor = fork.ancestor
-        job = await self._engine.submit_undo(ancestor)
+    async def _begin(self, clock: Clock) -> BlockJob | None:
+        """`None` if `on_event` has failed: one more event could push out the one that it must resume from."""
+        if self._courier is not None:
+            await self._courier.room()
+            if self._courier.error is not None:
+                return None
+        if self._last_job is not None:
+            self._last_job.check()
+        return await self._engine.begin(clock, None)
+
+    async def _begin_branch(self, clock: Clock, fork: ForkError) -> BlockJob | None:
+        if fork.ancestor is None:
+            raise fork
+        job = await self._engine.submit_undo(fork.ancestor)
         if job.undone:
             self.undid += len(job.undone)
             self._expect(job)
-        if self._courier is not None:
-            await self._courier.room()
-        return await self._db.block(clock, wait=False).__aenter__()
+        return await self._begin(clock)
 
     def _expect(self, job: Job) -> None:
+        self._last_job = job
         if self._courier is not None:
             self._courier.expect(job)
 
-    async def _run_modules(self, block: Block, drawn: Drawn) -> None:
-        clock, indexes = drawn.clock, self._indexes
-        inputs: dict[str, Any] = {"clock": clock, "events": drawn.events}
-        steps = self._steps
-        if drawn.ahead is not None:
-            if drawn.ahead.error is not None:
-                raise drawn.ahead.error
-            inputs.update(drawn.ahead.results)
-            for index, batch in drawn.ahead.batches.items():
-                block._adopt(index, batch)
-            steps = self._late
-        for step in steps:
-            for name in step.inputs:
-                if name in indexes:
-                    reader = await block._seal(indexes[name])
-                    inputs[name] = reader if step.is_async else DeltasOnly(reader)
-            name = step.module.name
-            if name in indexes:
-                inputs["out"] = (
-                    block[name] if step.is_async else WriteOnly(block._writing_of(indexes[name]).buffer)
-                )
-            inputs[name] = (
-                await call_async(step, clock, inputs) if step.is_async else call(step, clock, inputs)
+    def _adopt(self, block: OpenBlock, inputs: Inputs, ahead: Ahead) -> None:
+        """Takes what a worker made of the block."""
+        if ahead.error is not None:
+            raise ahead.error
+        inputs.update(ahead.results)
+        for store, packed in ahead.batches.items():
+            block.buffers[store] = batch_from_wire(
+                unpack(packed), self._engine.layout.schemas[store], block.number
             )

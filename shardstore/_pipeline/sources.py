@@ -5,8 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
-from shardstore._api.database import Database
-from shardstore._core.batch import Batch
+from shardstore._api.database import Database, engine_of
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
 from shardstore._pipeline.calling import reusable
@@ -19,10 +18,10 @@ _LIVE_SECONDS = 0.1
 
 
 class Ahead(NamedTuple):
-    """What a worker made of a block: results that later modules need, and each store's batch; or an error."""
+    """What a worker made of a block: the results that later modules need and packed batches, or an error."""
 
     results: dict[str, Any]
-    batches: dict[int, Batch]
+    batches: dict[int, bytes]
     error: BaseException | None
 
 
@@ -48,7 +47,7 @@ def resumed_on(db: Database, source: Source) -> Source:
     resuming = getattr(source, "resuming", None)
     if db.head is None or not callable(resuming):
         return source
-    resumed: Source = resuming(range(db._engine.published.first_number, db.head.number + 1))
+    resumed: Source = resuming(range(engine_of(db).published.chain.first_number, db.head.number + 1))
     return resumed
 
 

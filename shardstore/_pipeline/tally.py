@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardstore._actors.log import logger
 from shardstore._omissions import OF_THIS_BLOCK, Omission
 from shardstore._pipeline.graph import Module, Step
+from shardstore._system.log import logger
 
 # A run may never end, so the warning does not wait for that.
 WARNING_DELAY_SECONDS = 5.0

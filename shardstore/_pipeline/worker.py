@@ -11,9 +11,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardstore._core.buffer import WriteBuffer
-from shardstore._core.chain import clock_to_wire
+from shardstore._actors.open_block import ENDED
+from shardstore._core.blocks.chain import clock_to_wire
 from shardstore._core.schema import Schema
+from shardstore._core.structures import Batch
 from shardstore._model.clock import Clock
 from shardstore._pipeline import shipping
 from shardstore._pipeline.calling import WriteOnly, call
@@ -28,7 +29,7 @@ _importing = threading.Lock()  # Dask runs tasks in threads
 class Finished(NamedTuple):
     """Each block is `(clock, pickled results, batches, failure)`. `failure` ended the run early."""
 
-    blocks: list[tuple[Any, bytes | None, dict[int, Any] | None, Failure | None]]
+    blocks: list[tuple[Any, bytes | None, dict[int, bytes] | None, Failure | None]]
     failure: Failure | None
     seconds: float
 
@@ -39,19 +40,25 @@ class Assignment:
 
     steps: list[Step]
     indexes: dict[str, int]
-    shards: int
     exports: set[str]
     skip_below: int
+
+    @functools.cached_property
+    def _schemas(self) -> dict[str, Schema]:
+        stores = [step.module.store for step in self.steps if step.module.store is not None]
+        return {store.name: Schema(store, self.indexes[store.name]) for store in stores}
 
     def pickled(self) -> bytes:
         homes = set()
         for step in self.steps:
             function = step.module.function
+            record_type = step.module.store and step.module.store.record_type
+            homes.update([record_type.__module__] if record_type else [])
             homes.add(getattr(getattr(function, "func", function), "__module__", None) or "")
             try:
                 if "__main__" in homes:
                     raise pickle.PicklingError("it is defined in __main__")
-                pickle.dumps(function)
+                pickle.dumps((function, record_type))
             except Exception as error:
                 message = f"{step.module.place()} cannot be imported by a worker: {error}. {_MEND_HANDLER}"
                 raise InputError(message) from None
@@ -72,7 +79,7 @@ class Assignment:
 
     def _run_block(
         self, clock: Clock, events: object, exports: set[str]
-    ) -> tuple[bytes | None, dict[int, Any] | None, Failure | None]:
+    ) -> tuple[bytes | None, dict[int, bytes] | None, Failure | None]:
         """A failure does not end the run, since the block may turn out to be a duplicate."""
         if clock.number < self.skip_below:
             return None, None, None
@@ -84,11 +91,11 @@ class Assignment:
                 if store is None:
                     inputs[step.module.name] = call(step, clock, inputs)
                     continue
-                buffer = WriteBuffer(_schema(store.name, store.policy, store.value_type), clock.number)
-                inputs["out"] = WriteOnly(buffer)
+                batch = Batch(self._schemas[store.name], clock.number)
+                inputs["out"] = WriteOnly(batch)
                 call(step, clock, inputs)
-                if buffer.calls.keys:
-                    batches[self.indexes[store.name]] = buffer.to_batch(self.shards).to_wire()
+                if batch.close(ENDED):
+                    batches[batch.schema.index] = batch.packed()
             return (
                 _pickled_results({name: inputs[name] for name in exports & inputs.keys()}, clock),
                 batches,
@@ -96,9 +103,6 @@ class Assignment:
             )
         except Exception as error:
             return None, {}, Failure.of(error)
-
-
-_schema = functools.cache(Schema)
 
 
 def _pickled_results(results: dict[str, Any], clock: Clock) -> bytes | None:

@@ -2,8 +2,8 @@
 
 import pickle
 
-from shardstore._actors.child import serve_parent
 from shardstore._pipeline.worker import work
+from shardstore._system.child import serve_parent
 
 if __name__ == "__main__":
     serve_parent(lambda frame: work(*pickle.loads(frame)))

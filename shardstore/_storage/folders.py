@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from shardstore._core.chain import Link
+from shardstore._core.blocks.chain import Link
 from shardstore._model.clock import Clock
 from shardstore._model.position import new_epoch, position_text
 from shardstore._storage.layout import FILE_NAME, explained

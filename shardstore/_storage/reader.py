@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from shardstore._core.codec import unpack
+from shardstore._model.values.codec import unpack
 from shardstore._storage import layout
+from shardstore._storage.events import LoggedEvent, event_from_wire
 from shardstore._storage.layout import FILE_NAME, explained
-from shardstore._storage.records import LoggedEvent, Manifest, Settings
+from shardstore._storage.records import Manifest, Settings
 from shardstore._storage.rows import Damage, unsealed
 from shardstore.errors import InputError, StateError
 
@@ -76,7 +77,7 @@ class StateReader:
                     row += 1
                 start = 0
                 for wire in unpacker:
-                    event = LoggedEvent.from_wire(wire)
+                    event = event_from_wire(wire)
                     if event.seq > self.manifest.seq:
                         if event.seq != last_seq + 1:
                             raise Damage(f"event {event.seq} follows event {last_seq} in the log")

@@ -1,36 +1,76 @@
-"""What the rows hold: settings, the snapshot's manifest, and events."""
+"""What the rows outside the log hold: the settings, the snapshot's manifest, and its chunks."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from shardstore._core.batch import Batch, batch_from_wire
-from shardstore._core.chain import Link, clock_to_wire, link_from_wire
-from shardstore._core.codec import pack
-from shardstore._core.windows import Drop
-from shardstore._model.clock import Clock
-from shardstore._model.store import Catalog
+from shardstore._core.blocks.chain import Link, link_from_wire
+from shardstore._core.blocks.turns import Resized
+from shardstore._model.catalog import Catalog
+from shardstore._model.store import described
+from shardstore._model.values.codec import pack
 
 CHUNK_KEYS = 4096
-_COMMIT = 0
-_UNDO = 1
+
+
+class PeriodLength(NamedTuple):
+    """The keys under a window's segment have counted periods of `seconds` since event number `since`."""
+
+    seconds: int
+    since: int = 0
 
 
 class Settings(NamedTuple):
+    """`periods` is by store and segment. It remembers windows that are no longer declared, too."""
+
     catalog: Catalog
     shards: int
     undo_blocks: int
+    periods: Mapping[str, Mapping[str, PeriodLength]] = MappingProxyType({})
 
     def to_wire(self) -> dict[str, object]:
-        return {"stores": self.catalog.to_wire(), "shards": self.shards, "undo_blocks": self.undo_blocks}
+        own = {"shards": self.shards, "undo_blocks": self.undo_blocks, "periods": dict(self.periods)}
+        return {**self.catalog.to_wire(), **own}
 
     @classmethod
-    def from_wire(cls, wire: Any) -> "Settings":
-        return cls(Catalog.from_wire(wire["stores"]), wire["shards"], wire["undo_blocks"])
+    def from_wire(cls, wire: Any) -> Settings:
+        catalog = Catalog.from_wire(wire)
+        periods = {
+            store.name: {
+                **{window.segment: PeriodLength(window.seconds) for window in store.windows},
+                **{
+                    segment: PeriodLength(*own)
+                    for segment, own in wire.get("periods", {}).get(store.name, {}).items()
+                },
+            }
+            for store in catalog.stores
+        }
+        return cls(catalog, wire["shards"], wire["undo_blocks"], periods)
+
+    def reopened(self, catalog: Catalog, shards: int, undo_blocks: int | None, seq: int) -> Settings:
+        """The settings of a writer that opens the folder after event `seq`."""
+        periods = {store.name: dict(self.periods.get(store.name, {})) for store in catalog.stores}
+        for store in catalog.stores:
+            for window in store.windows:
+                known = periods[store.name].setdefault(window.segment, PeriodLength(window.seconds))
+                if known.seconds != window.seconds:
+                    periods[store.name][window.segment] = PeriodLength(window.seconds, seq)
+        return Settings(catalog, shards, self.undo_blocks if undo_blocks is None else undo_blocks, periods)
+
+    def resized(self) -> Resized:
+        return {
+            store: since
+            for store, own in self.periods.items()
+            if (since := {segment: length.since for segment, length in own.items() if length.since})
+        }
 
     def differences(self, wanted: Catalog) -> list[str]:
         """What keeps `wanted` from opening state that was made with these settings."""
         ours, theirs = (
-            {store.name: f"{store.policy}/{store.value_type}" for store in catalog.stores}
-            for catalog in (self.catalog, wanted)
+            {store.name: described(store) for store in catalog.stores}
+            for catalog in (self.catalog, wanted.with_shapes_of(self.catalog))
         )
         return [
             f"store {name!r} is {ours.get(name, 'absent')} on disk, but {theirs.get(name, 'not')} declared"
@@ -51,46 +91,12 @@ class Manifest(NamedTuple):
     first_log_row: int = 0
 
     def to_wire(self) -> list[object]:
-        return [self.seq, self.position, self.block and self.block.to_wire(), *self[3:]]
+        return list(self._replace(block=self.block and self.block.to_wire()))  # type: ignore[arg-type]
 
     @classmethod
-    def from_wire(cls, wire: Any) -> "Manifest":
-        return cls(wire[0], wire[1], wire[2] and link_from_wire(wire[2]), *wire[3:])
-
-
-class LoggedWrites(NamedTuple):
-    store: str
-    drops: list[Drop]
-    batch: Batch
-
-
-class LoggedEvent(NamedTuple):
-    """A commit, which has a `clock`, or else an undo to `undo_to`."""
-
-    seq: int
-    epoch: str
-    undo_blocks: int
-    clock: Clock | None = None
-    cursor: str | None = None
-    writes: tuple[LoggedWrites, ...] = ()
-    undo_to: int = 0
-
-    def packed(self) -> bytes:
-        if self.clock is None:
-            return pack([_UNDO, *self[:3], self.undo_to])
-        writes = [[store, drops, batch.to_wire()] for store, drops, batch in self.writes]
-        return pack([_COMMIT, *self[:3], clock_to_wire(self.clock), self.cursor, writes])
-
-    @classmethod
-    def from_wire(cls, wire: Any) -> "LoggedEvent":
-        kind, seq, epoch, undo_blocks, *rest = wire
-        if kind == _UNDO:
-            return cls(seq, epoch, undo_blocks, undo_to=rest[0])
-        writes = tuple(
-            LoggedWrites(store, list(map(tuple, drops)), batch_from_wire(batch))
-            for store, drops, batch in rest[2]
-        )
-        return cls(seq, epoch, undo_blocks, Clock(*rest[0]), rest[1], writes)
+    def from_wire(cls, wire: Any) -> Manifest:
+        seq, position, block, *rest = wire
+        return cls(seq, position, block and link_from_wire(block), *rest)
 
 
 def packed_chunk(store: str, keys: list[str], values: list[object]) -> bytes:

@@ -8,11 +8,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from shardstore._core.policies import updated
-from shardstore._core.schema import APPEND, KEY_BYTES_MAX, VALUE_BYTES_MAX, Schema
-from shardstore._core.values import checked_key, checked_value, utf8_size, value_size
+from shardstore._core.schema import Schema
 from shardstore._model.checks import shown
 from shardstore._model.store import Store
+from shardstore._model.values.appended import utf8_size, value_size
+from shardstore._model.values.limits import KEY_BYTES_MAX, VALUE_BYTES_MAX
+from shardstore._model.values.policies import APPEND
+from shardstore._model.values.scalars import checked_key
 from shardstore._storage.rows import zstd
 from shardstore.errors import InputError, LimitError, ShardstoreError
 
@@ -38,7 +40,7 @@ def read_store(file: Path, store: Store[Any]) -> dict[str, object]:
     """Keys and stored values."""
     if ".partial" in file.suffixes:
         raise InputError(f"{file} covers one range of blocks, not a whole store. Use a .kv or .kv.zst file.")
-    schema = Schema(store.name, store.policy, store.value_type)
+    schema = Schema(store, 0)
     _check_exchangeable(store)
     values: dict[str, object] = {}
     size = 0
@@ -95,21 +97,21 @@ def _stored(schema: Schema, raw: bytes) -> object:
             raise ValueError("its items do not end with ';'.")
         items = None
         for item in raw[:-1].split(b";"):
-            items = updated(schema.kind, APPEND, items, _item(schema, item))
+            items = schema.updated(APPEND, items, _item(schema, item))
         return items
-    return _item(schema, raw[4:] if schema.policy == "set_sum" and raw[:4] in (b"set:", b"sum:") else raw)
+    return _item(
+        schema, raw[4:] if schema.policy.name == "set_sum" and raw[:4] in (b"set:", b"sum:") else raw
+    )
 
 
 def _item(schema: Schema, raw: bytes) -> object:
-    kind = schema.value_type
+    kind = schema.value_type.name
     if kind in ("bytes", "string"):
-        return checked_value(schema, raw if kind == "bytes" else raw.decode())
+        return schema.checked(raw if kind == "bytes" else raw.decode())
     is_integer = kind in ("int64", "bigint")
     if not (_INTEGER if is_integer else _NUMBER).fullmatch(raw):
         raise ValueError(f"{shown(raw)} is not a {kind} in decimal text.")
-    return checked_value(
-        schema, (int if is_integer else float if kind == "float64" else Decimal)(raw.decode())
-    )
+    return schema.checked((int if is_integer else float if kind == "float64" else Decimal)(raw.decode()))
 
 
 def _entries(file: Path) -> Iterator[tuple[bytes, bytes]]:

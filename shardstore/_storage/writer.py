@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from shardstore._core.codec import pack
+from shardstore._model.values.codec import pack
 from shardstore._storage import layout
 from shardstore._storage.layout import FILE_NAME, explained
 from shardstore._storage.records import Manifest, Settings
@@ -15,6 +15,13 @@ from shardstore._storage.rows import sealed
 
 PIECE_BYTES = 16 << 20  # a SQLite blob ends at 10**9 bytes
 _FREE_PAGES_KEPT = 256
+
+
+class GroupSpan(NamedTuple):
+    """Where a transaction's events start in the log, and the last of them."""
+
+    first_row: int
+    last_seq: int
 
 
 class Transaction(NamedTuple):
@@ -63,8 +70,7 @@ def create_file(folder: Path, settings: Settings, manifest: Manifest, chunks: It
 
 
 class StateWriter:
-    def __init__(self, folder: Path, manifest: Manifest, log_end: int, groups: list[tuple[int, int]]) -> None:
-        """`groups` holds the first row and last seq of each group in the log."""
+    def __init__(self, folder: Path, manifest: Manifest, log_end: int, groups: list[GroupSpan]) -> None:
         self._folder = folder
         self._groups = deque(groups)
         self._log_end = log_end
@@ -83,14 +89,20 @@ class StateWriter:
             connection.execute("DELETE FROM meta WHERE id = ?", (layout.SETTINGS_ROW,))
             _put(connection, "meta", layout.SETTINGS_ROW, pack(settings.to_wire()))
             connection.execute("COMMIT")
+            for statement in _ONE_STEP_APPEND:
+                connection.execute(statement)
 
     def write(self, work: Transaction) -> None:
         """Returns once all of it is on disk. After an error, only `close` may be called."""
         connection = self._connection
         with explained(self._folder):
+            rows = self._log_rows(work)
+            if len(rows) == 1 and not work.chunks and work.manifest is None:
+                connection.execute(_APPEND, rows[0])
+                return
             connection.execute("BEGIN IMMEDIATE")
-            if work.events:
-                self._append(b"".join(work.events), work.last_seq)
+            for row in rows:
+                connection.execute(_APPEND, row)
             for chunk in work.chunks:
                 _put(connection, "chunks", self._end_chunk, chunk)
                 self._end_chunk += 1
@@ -104,21 +116,28 @@ class StateWriter:
         with suppress(sqlite3.Error):  # all that was acknowledged is synced already
             self._connection.close()
 
-    def _append(self, group: bytes, last_seq: int) -> None:
-        self._groups.append((self._log_end, last_seq))
-        for start in range(0, len(group), PIECE_BYTES):
-            goes_on = b"\1" if start + PIECE_BYTES < len(group) else b"\0"
-            _put(self._connection, "log", self._log_end, goes_on + group[start : start + PIECE_BYTES])
-            self._log_end += 1
-        _put(self._connection, "meta", layout.LOG_END_ROW, pack(self._log_end))
+    def _log_rows(self, work: Transaction) -> list[tuple[int, bytes, bytes]]:
+        if not work.events:
+            return []
+        self._groups.append(GroupSpan(self._log_end, work.last_seq))
+        pieces = [b"".join([b"\0", *work.events])]
+        if len(pieces[0]) > PIECE_BYTES:
+            group = memoryview(pieces[0])[1:]
+            pieces = [
+                (b"\1" if start + PIECE_BYTES < len(group) else b"\0") + group[start : start + PIECE_BYTES]
+                for start in range(0, len(group), PIECE_BYTES)
+            ]
+        first, self._log_end = self._log_end, self._log_end + len(pieces)
+        log_end = sealed("meta", layout.LOG_END_ROW, pack(self._log_end))
+        return [(row, sealed("log", row, piece), log_end) for row, piece in enumerate(pieces, first)]
 
     def _switch_to(self, manifest: Manifest) -> None:
-        while self._groups and self._groups[0][1] <= manifest.seq:
+        while self._groups and self._groups[0].last_seq <= manifest.seq:
             self._groups.popleft()
         manifest = manifest._replace(
             first_chunk=self._first_new_chunk,
             end_chunk=self._end_chunk,
-            first_log_row=self._groups[0][0] if self._groups else self._log_end,
+            first_log_row=self._groups[0].first_row if self._groups else self._log_end,
         )
         _put(self._connection, "meta", layout.MANIFEST_ROW, pack(manifest.to_wire()))
         self._connection.execute("DELETE FROM chunks WHERE id < ?", (manifest.first_chunk,))
@@ -139,7 +158,19 @@ _PRAGMAS = (
     "fullfsync = ON",  # on macOS a plain fsync does not reach the medium
     "secure_delete = OFF",  # some builds would overwrite every trimmed row
     f"journal_size_limit = {4 << 20}",
+    "temp_store = MEMORY",
 )
+
+# Every statement gives up the GIL, and must win it back from a busy event loop. Through this trigger, which
+# is not stored in the file, the usual transaction is a single statement.
+_ONE_STEP_APPEND = (
+    "CREATE TEMP VIEW appending (id, data, log_end) AS SELECT 0, 0, 0",
+    f"""CREATE TEMP TRIGGER append INSTEAD OF INSERT ON appending BEGIN
+        INSERT OR REPLACE INTO log VALUES (NEW.id, NEW.data);
+        INSERT OR REPLACE INTO meta VALUES ({layout.LOG_END_ROW}, NEW.log_end);
+    END""",
+)
+_APPEND = "INSERT INTO appending VALUES (?, ?, ?)"
 
 
 def _put(connection: sqlite3.Connection, table: str, row: int, content: bytes) -> None:

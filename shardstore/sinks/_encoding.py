@@ -6,6 +6,9 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from shardstore._model.store import Store, shape_of
+from shardstore._model.values.json_fields import with_integers_as_text
+
 KEY_CHARACTERS_MAX = 500  # of four bytes at most: a PostgreSQL index entry ends at 2,704 bytes
 KEY_COLUMNS = ("key", "segment_0", "segment_1", "segment_2", "segment_3", "last_segment", "long_key")
 
@@ -71,7 +74,7 @@ def _record_text(record: object) -> str:
     return json.dumps(_for_json(record), ensure_ascii=False, separators=(",", ":"))
 
 
-ENCODERS: dict[str, Callable[[Any], Any]] = {
+_ENCODERS: dict[str, Callable[[Any], Any]] = {
     "int64": int,
     "bigint": str,
     "float64": float,
@@ -80,3 +83,10 @@ ENCODERS: dict[str, Callable[[Any], Any]] = {
     "bytes": bytes,
     "record": _record_text,
 }
+
+
+def encoder_of(store: Store[Any]) -> Callable[[Any], Any]:
+    shape = shape_of(store)
+    if shape is None:
+        return _ENCODERS[store.value_type]
+    return lambda record: _record_text(with_integers_as_text(shape, record))

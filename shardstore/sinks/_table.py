@@ -9,7 +9,7 @@ from typing import Any
 from shardstore import Clock, Store, View
 from shardstore.sinks._changes import Changes, Closed, Restored
 from shardstore.sinks._connection import Connection, Row, Shape
-from shardstore.sinks._encoding import ENCODERS, KEY_COLUMNS, escaped, indexed_key, key_bounds, key_cells
+from shardstore.sinks._encoding import KEY_COLUMNS, encoder_of, escaped, indexed_key, key_bounds, key_cells
 from shardstore.sinks._windows import Period, period_id
 
 LIVE = 0  # as `closed_at`. Block 0 has no block before it, so it closes nothing.
@@ -121,7 +121,7 @@ class SinkTable:
     def _rows(
         self, entries: Iterable[tuple[str, Any]], closed_at: int, kept: dict[str, int]
     ) -> Iterator[Row]:
-        encode = ENCODERS[self.store.value_type]
+        encode = encoder_of(self.store)
         for key, value in entries:
             cells = key_cells(key)
             if self._appends:

@@ -216,7 +216,6 @@ def test_stdout_misses_nothing_and_says_when_it_may_repeat(here, unbroken):
     assert warnings(cli(*RUN, "--deltas", "-")) == []
 
 
-@pytest.mark.xfail(strict=False, reason="needs open() to keep a folder's undo_blocks")
 def test_commands_keep_the_folders_undo_depth(here):
     cli(*FIRST_PART, "--undo-blocks", 1000)
     cli(*RUN)

@@ -8,7 +8,7 @@ import pytest
 
 import shardstore
 from shardstore import Clock, Commit, LimitError, Pipeline, Store, Undo, Window
-from shardstore._actors import sequencer
+from shardstore._core.blocks import queue
 from support.blocks import commit, contents
 from support.nodes import node_here
 
@@ -24,7 +24,7 @@ async def test_a_subscriber_gets_every_event_from_before_the_close(open_db):
 
 
 async def test_a_block_does_not_overtake_an_earlier_undo(tmp_path, monkeypatch):
-    monkeypatch.setattr(sequencer, "QUEUED_BLOCKS_MAX", 2)
+    monkeypatch.setattr(queue, "QUEUED_BLOCKS_MAX", 2)
     async with shardstore.open([A], tmp_path) as db:
         events = db.subscribe()
         for number in (1, 2):
@@ -89,8 +89,8 @@ async def test_a_view_keeps_nothing_of_keys_that_came_and_went():
         for number in range(200):
             await commit(db, Clock(number, number), (1, "add", f"H:{number}", 1))
         assert await contents(view, store) == {}
-        (pasts,) = db._engine.gate.shards[0]._pins.values()
-        assert list(pasts[0]._olds) == ["H:199"]
+        (pasts,) = db._engine.backend.shards.group.pins.values()
+        assert len(pasts[0].overlay) == 1
 
 
 async def test_a_busy_clients_subscription_starts_at_the_call():

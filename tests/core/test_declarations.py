@@ -8,7 +8,7 @@ import pytest
 
 import shardstore
 from shardstore import Clock, ForkError, InputError, LimitError, Store, Window, errors, key
-from shardstore._core.routing import shard_of
+from shardstore._core.shards.routing import shard_of
 from support.blocks import commit
 
 

@@ -62,9 +62,9 @@ async def test_the_callers_exception_comes_out_as_itself():
     assert "max_bytes" in mine.__notes__[0]
 
 
-async def test_a_dead_shard_task_stops_the_database_and_cancels_nobody(db):
-    db._engine._mailboxes[0]._handle = lambda message: 1 // 0
-    with pytest.raises(UnavailableError, match="shard 0 failed"):
+async def test_a_failed_shard_stops_the_database_and_cancels_nobody(db):
+    db._engine.backend.shards.group.apply = lambda *message: 1 // 0
+    with pytest.raises(UnavailableError, match="a shard failed"):
         await commit(db, 1, (0, "delete_prefix", ""))
     with pytest.raises(UnavailableError):
         await db[STORE].get("k")
@@ -88,7 +88,8 @@ async def test_shards_keep_only_the_undo_history():
             if number % 3 == 0:
                 await db.undo(number - 1)
             assert [entry async for entry in db[STORE].scan(limit=1)]
-        assert all(len(shard._journal) <= 8 and not shard._pins for shard in db._engine.gate.shards)
+        group = db._engine.backend.shards.group
+        assert (len(group.steps), group.pins) == (5 + 1, {})
 
 
 def test_importing_loads_only_what_embedding_needs():

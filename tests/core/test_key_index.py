@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from shardstore._core.key_index import KeyIndex, prefix_end
+from shardstore._core.shards.ranges import prefix_end
+from shardstore._core.structures.twin.key_index import KeyIndex
 from support import model
 
 
@@ -26,10 +27,8 @@ def test_it_behaves_as_a_sorted_set(seed):
         fresh = sorted({text(7) for _ in range(rng.choice([3, 900]))} - keys.keys())
         if rng.random() < 0.3:
             fresh = sorted({"\U0010ffff" * 2 + key for key in fresh} - keys.keys())
-            index.add_sorted(fresh)
-        else:
-            for key in rng.sample(fresh, len(fresh)):
-                index.add(key)
+        for key in rng.sample(fresh, len(fresh)):
+            index.add(key)
         keys.update(dict.fromkeys(fresh))
         for key in sorted(keys)[rng.choice([0, len(keys) // 2]) :][: rng.choice([2, 2, 600])]:
             index.remove(key)

@@ -114,7 +114,7 @@ async def test_there_is_one_writer_until_it_disconnects(node):
                         with pytest.raises(StateError, match=r"written by the client at 127\.0\.0\.1"):
                             await attempt
                     assert (await second["counts"].get("total"), second.head.number) == (1, 1)
-                    first._engine._channel.transport.abort()
+                    first._engine.backend._channel.transport.abort()
         await asyncio.sleep(0.1)
         await counting.commit_next(second, 2, wait=True)
         assert await counting.checked_head(second) == 2

@@ -81,7 +81,6 @@ async def test_a_stopping_node_gives_its_sinks_the_last_blocks(tmp_path):
     assert rows(tmp_path, "counts")["total"] == 10
 
 
-@pytest.mark.xfail(strict=False, reason="needs open() to keep a folder's undo_blocks")
 async def test_a_node_keeps_the_folders_undo_depth(tmp_path):
     async with shardstore.open(counting.STORES, tmp_path / "state", undo_blocks=1000) as db:
         await counting.count_on(db, 150, lambda number: None)

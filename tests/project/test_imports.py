@@ -9,7 +9,18 @@ import shardstore
 from support.commands import PYTHON, start
 from support.paths import ROOT
 
-LAYERS = ["errors", "key", "_omissions", "_model", "_core", "_storage", "_actors", "_api", "_pipeline"]
+LAYERS = [
+    "errors",
+    "key",
+    "_omissions",
+    "_system",
+    "_model",
+    "_core",
+    "_storage",
+    "_actors",
+    "_api",
+    "_pipeline",
+]
 LAYERS += ["evm", "sinks", "_node", "_cli"]
 
 
@@ -36,7 +47,7 @@ def test_every_package_has_a_layer():
 def test_a_layer_imports_only_those_below_it(layer):
     below = LAYERS[: LAYERS.index(layer) + 1]
     if layer in ("evm", "sinks"):
-        below = [layer, "_omissions", *shardstore.__all__, None]
+        below = [layer, "_model", "_omissions", *shardstore.__all__, None]
     elif layer in ("_node", "_cli"):
         below += [*shardstore.__all__, None]
     for file, (top, *rest) in imports(layer):
@@ -46,7 +57,8 @@ def test_a_layer_imports_only_those_below_it(layer):
 
 def test_the_core_does_no_io():
     forbidden = {"asyncio", "anyio", "io", "os", "socket", "sqlite3", "subprocess", "threading", "time"}
-    assert not {name[0] for _, name in imports("_core")} & forbidden
+    used = {name[0] for _, name in imports("_core") if name != ["os", "environ"]}
+    assert not used & forbidden
 
 
 def test_importing_the_library_loads_no_extra():

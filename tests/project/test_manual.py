@@ -13,8 +13,8 @@ import pytest
 
 import shardstore
 from shardstore import Store
-from shardstore._core.routing import shard_of
 from shardstore._core.schema import Schema
+from shardstore._core.shards.routing import shard_of
 from support.blocks import commit
 from support.commands import environment, python
 from support.nodes import NodeProcess
@@ -87,7 +87,7 @@ async def test_the_node_and_its_protocol(node_port, capsys):
     await run_page("node", capsys, node_port)
     documented = (await run_page("protocol", capsys, node_port))["shard_of"]
     for name in ("counts", "größe"):
-        seed = Schema(name, "add", "bigint").seed
+        seed = Schema(Store(name), 0).seed
         for key in ("a", "pool:1", ":", "TokenHourData:5:0xabc", "é😀:x", "f" * 300):
             for shards in (1, 2, 7, 255):
                 assert documented(name, key, shards) == shard_of(key, seed, shards)

@@ -142,7 +142,6 @@ async def test_an_archive_is_neither_dropped_nor_left_with_a_hole(target):
             assert await target.query("SELECT key FROM old_hours") == [("h:0",)]
 
 
-@pytest.mark.xfail(strict=False, reason="needs a folder to keep its last events whatever undo_blocks is")
 async def test_a_close_that_failed_is_made_good_even_without_undo_history(sqlite_target, tmp_path):
     pipeline = Pipeline()
 

@@ -10,7 +10,7 @@ import pytest
 
 import shardstore
 from shardstore import StateError, Store
-from shardstore._actors import snapshots
+from shardstore._actors.durable import snapshots
 from support import counting
 from support.commands import refused
 

@@ -64,7 +64,7 @@ async def test_windows_limits_order_and_depth_may_change(tmp_path):
         )
         assert [clock.number for clock in db.history] == [3, 4]
         with pytest.raises(LimitError):
-            await commit(db, Clock(5, 50), (1, "add", "x", 1), store=changed)
+            await commit(db, Clock(5, 50), (1, "add", "longer", 1), store=changed)
         await commit(db, Clock(5, 50))
     async with shardstore.open([other, changed], tmp_path, undo_blocks=50) as db:
         assert (await contents(db, changed), [clock.number for clock in db.history]) == ({"h:3": 1}, [4, 5])

@@ -61,10 +61,11 @@ def say(word):
 
 
 async def main(folder, placement):
-    from shardstore._actors import journal, snapshots
+    from shardstore._actors import paging
+    from shardstore._actors.durable import journal, recovery, snapshots
 
-    snapshots.LOG_BYTES_MIN, snapshots.CHUNK_KEYS = 1, 1
-    announce(journal, "recover", "recovering")
+    snapshots.LOG_BYTES_MIN, paging.PAGE_KEYS = 1, 1
+    announce(recovery, "recover", "recovering")
     announce(journal, "read_snapshot", "snapshot")
     try:
         async with shardstore.open(STORES, folder, shards=2, placement=placement, undo_blocks=4) as db:

@@ -75,7 +75,7 @@ async def node_here(stores, tables="", **settings):
         node, stopping = Node(Config(config)), asyncio.Event()
         serving = asyncio.create_task(node.serve(stopping))
         try:
-            while node._hub.coordinator is None and not serving.done():
+            while node._hub.database is None and not serving.done():
                 await asyncio.sleep(0.002)
             await asyncio.sleep(0.002)
             yield f"unix://{folder}/node.sock"

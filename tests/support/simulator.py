@@ -4,10 +4,11 @@
 
 It runs the real coordinator, journal and SQLite file. Only the disk thread is replaced, by calls that
 complete after a seeded number of loop turns, so a seed reproduces a failure. A crash is a copy of the
-folder taken between two SQL statements.
+folder taken between two SQL statements. Beside the writer, other tasks drain, read and subscribe.
 """
 
 import asyncio
+import math
 import random
 import shutil
 import sqlite3
@@ -20,12 +21,19 @@ from unittest.mock import patch
 
 import shardstore
 from shardstore import Clock, ForkError, HistoryError, LimitError, UnavailableError
-from shardstore._actors import journal, snapshots
-from shardstore._actors.disk import DiskThread
+from shardstore._actors import engine, paging
+from shardstore._actors.durable import folder, journal, snapshots
 from shardstore._storage import writer
+from shardstore._system.disk import DiskThread
 from support import model
 from support.blocks import mirror, whole_state, write
-from support.scenario import STORES, random_writes
+from support.scenario import KEYS, STORES, random_writes
+
+_TURNS_OF_ANOTHER_TASK = 300
+
+
+def published(db):
+    return db._engine.published.seq
 
 
 class FaultyConnection:
@@ -38,7 +46,7 @@ class FaultyConnection:
         cursor = self._connection.execute(statement, *parameters)
         if statement.startswith("DELETE FROM log"):
             self._simulation.seen["snapshots"] += 1
-        if statement == "COMMIT":
+        if not self._connection.in_transaction:
             self._simulation.maybe_fault()  # on disk, but never acknowledged
         return cursor
 
@@ -68,6 +76,9 @@ class Simulation:
                 await simulation.pass_turns(3)
                 return result
 
+            def run_promptly(self, is_awaited, function, *arguments):
+                return self.run(function, *arguments)
+
             async def close(self, clean_up):
                 clean_up()
 
@@ -76,8 +87,11 @@ class Simulation:
             self._connection = FaultyConnection(self._connection, simulation)
 
         return [
-            patch.multiple(journal, DiskThread=InlineDisk, LINGER_SECONDS=0, _QUEUED_CHUNKS_MAX=4),
-            patch.multiple(snapshots, LOG_BYTES_MIN=1, TIMES_THE_LATER_LOG=1, CHUNK_KEYS=3),
+            patch.object(folder, "DiskThread", InlineDisk),
+            patch.object(engine, "SECONDS_BETWEEN_YIELDS", self.rng.choice([0, math.inf])),
+            patch.object(paging, "PAGE_KEYS", 3),
+            patch.multiple(journal, LINGER_SECONDS=0, _QUEUED_CHUNKS_MAX=4),
+            patch.multiple(snapshots, LOG_BYTES_MIN=1, TIMES_THE_LATER_LOG=1),
             patch.object(writer, "PIECE_BYTES", 200),
             patch.object(writer.StateWriter, "__init__", faulty_init),
         ]
@@ -103,7 +117,7 @@ class Simulation:
     async def run(self):
         for life in range(5):
             is_faulty = life < 4 and self.rng.random() < 0.7
-            self.statements_to_fault = self.rng.randint(0, 90) if is_faulty else None
+            self.statements_to_fault = self.rng.randint(0, 70) if is_faulty else None
             try:
                 await self.live(steps=self.rng.randint(0, 16) if life < 4 else 0)
                 self.acknowledged = len(self.timeline) - 1
@@ -113,22 +127,60 @@ class Simulation:
 
     async def live(self, steps):
         shards = self.rng.randint(1, 5)
-        async with shardstore.open(STORES, self.folder, shards=shards, undo_blocks=self.undo_blocks) as db:
-            recovered = db._engine.gate.published
+        depth = self.undo_blocks if not self.acknowledged or self.rng.random() < 0.5 else None
+        async with shardstore.open(STORES, self.folder, shards=shards, undo_blocks=depth) as db:
+            recovered = published(db)
             assert self.acknowledged <= recovered < len(self.timeline), "an acknowledged event was lost"
             del self.timeline[recovered + 1 :]
+            others = [self.drain_meanwhile, self.read_meanwhile, self.subscribe_meanwhile]
+            tasks = [
+                asyncio.create_task(other(db)) for other in self.rng.sample(others, self.rng.randint(0, 3))
+            ]
             try:
                 await self.check(db)
                 actions = [self.block, self.reorg, self.cancelled_block, self.check]
                 for action in self.rng.choices(actions, [12, 2, 2, 2], k=steps):
                     await action(db)
             finally:
-                self.acknowledged = db._engine.gate.published
+                self.acknowledged = published(db)
+                for task in tasks:
+                    task.cancel()
+                for ending in await asyncio.gather(*tasks, return_exceptions=True):
+                    if not isinstance(ending, asyncio.CancelledError | UnavailableError | None):
+                        raise ending
+
+    async def drain_meanwhile(self, db):
+        for _ in range(_TURNS_OF_ANOTHER_TASK):
+            await asyncio.sleep(0)
+            try:
+                await db.drain()
+            except LimitError:
+                self.seen["failures drained by another task"] += 1
+
+    async def read_meanwhile(self, db):
+        for _ in range(_TURNS_OF_ANOTHER_TASK):
+            await self.pass_turns(12)
+            store, keys = self.rng.choice(STORES), self.rng.sample(KEYS, 12)
+            values = await db[store].get_many(keys)
+            wanted = self.timeline[published(db)].head.data[store.name]
+            assert values == [wanted.get(key) for key in keys]
+            self.seen["reads meanwhile"] += 1
+
+    async def subscribe_meanwhile(self, db):
+        seq = published(db)
+        copy = {name: dict(data) for name, data in self.timeline[seq].head.data.items()}
+        with suppress(HistoryError):
+            async for event in db.subscribe():
+                seq += 1
+                for store in STORES:
+                    mirror(copy[store.name], event.deltas(store))
+                assert (event.clock, copy) == (self.timeline[seq].head.clock, self.timeline[seq].head.data)
+                self.seen["events meanwhile"] += 1
 
     async def check(self, db):
         """What is published, while later blocks may be in flight."""
         async with db.view() as view:
-            seq = db._engine.gate.published
+            seq = published(db)
             wanted = self.timeline[seq]
             assert (db.head, db.cursor, db.history) == (wanted.head.clock, wanted.head.cursor, wanted.history)
             await self.catch_up(db, view, seq)
@@ -137,7 +189,7 @@ class Simulation:
     async def catch_up(self, db, view, seq):
         """A subscriber that resumes by position, across restarts."""
         behind = seq - self.copied_seq
-        if self.copy is not None and behind <= self.undo_blocks:
+        if self.copy is not None and behind <= max(self.undo_blocks, 1):
             events = db.subscribe(after=self.position)
             for event in [await anext(events) for _ in range(behind)]:
                 self.seen["events resumed"] += 1
@@ -179,6 +231,7 @@ class Simulation:
         self.seen["failing blocks"] += 1
         try:
             await self.submit(db, clock, writes, wait)
+            await self.pass_turns(4)
             await self.submit(db, Clock(10**6, 10**6), random_writes(self.rng), wait=False)
             await db.drain()
         except LimitError:

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from itertools import chain
 
 from shardstore import Commit, Database, UnavailableError, Undo, View
-from shardstore._actors.log import logger
 from shardstore._api.json_form import DeltaForm, chunked
 from shardstore._cli.deltas.bookmark import Bookmark
 from shardstore._cli.output import delta_lines
+from shardstore._system.log import logger
 from shardstore.sinks._output import Output
 
 log = logger(__name__)

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from shardstore._api.database import Database
+from shardstore._api.database import Database, engine_of
 from shardstore._api.events import Commit, Subscription, Undo
 from shardstore._api.json_form import DeltaFilter, DeltaForm, chunked, json_value
 from shardstore._model.checks import shown
@@ -101,16 +101,16 @@ class _Routes:
 
     async def metrics(self, request: Request) -> Response:
         try:
-            stats = await self._hub.serving().stats()
+            stats = await self._hub.serving().coordinator.stats()
         except UnavailableError:
             stats = None
         return Response(self._metrics.render(stats), media_type=CONTENT_TYPE_LATEST)
 
     async def stats(self, request: Request) -> Response:
-        return JSONResponse(await self._hub.serving().stats())
+        return JSONResponse(await self._hub.serving().coordinator.stats())
 
     async def get(self, request: Request) -> Response:
-        db = Database(self._hub.serving())
+        db = Database(self._hub.serving().engine)
         store, key = _store(db, _required(request, "store")), _required(request, "key")
         async with db.view(_number(request, "block")) as view:
             value = await view[store].get(key)
@@ -118,7 +118,7 @@ class _Routes:
         return JSONResponse(body, 404 if value is None else 200)
 
     async def scan(self, request: Request) -> Response:
-        db, query = Database(self._hub.serving()), request.query_params
+        db, query = Database(self._hub.serving().engine), request.query_params
         store = _store(db, _required(request, "store"))
         limit = _number(request, "limit")
         limit = PAGE_ENTRIES_DEFAULT if limit is None else limit
@@ -144,7 +144,7 @@ class _Routes:
         )
 
     async def deltas(self, request: Request) -> Response:
-        db, query = Database(self._hub.serving()), request.query_params
+        db, query = Database(self._hub.serving().engine), request.query_params
         stores = [_store(db, name) for name in dict.fromkeys(query.getlist("store"))] or list(db.stores)
         wanted = DeltaFilter(
             query.getlist("first_segment"),
@@ -153,8 +153,10 @@ class _Routes:
             query.getlist("operation"),
         )
         form = DeltaForm(stores, wanted, _flag(request, "new_items"))
-        after = request.headers.get("last-event-id") or query.get("after") or db._engine.position
-        self._hub.serving().check_position(after)  # as a status, which stops a browser from reconnecting
+        after = request.headers.get("last-event-id") or query.get("after") or engine_of(db).published.position
+        self._hub.serving().coordinator.history.events.seq_of(
+            after
+        )  # as a status, which stops a browser from reconnecting
         return StreamingResponse(
             self._stream(db.subscribe(stores, after=after), after, form),
             media_type="text/event-stream",
@@ -196,7 +198,7 @@ def _names_this_machine(request: Request) -> bool:
 
 
 def _store(db: Database, name: str) -> Store[Any]:
-    return db.stores[db._engine.catalog.index(name)]
+    return engine_of(db).schema(name).store
 
 
 def _required(request: Request, name: str) -> str:

@@ -1,0 +1,1 @@
+"""Keeping a database in a folder: the journal, snapshots and recovery."""

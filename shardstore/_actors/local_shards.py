@@ -1,0 +1,141 @@
+"""The placement that keeps the shards in this process.
+
+Nothing else runs while a message is sent, so they are always idle, and take it at once. That needs no
+mailbox and no turn of the event loop, and their changes come out in order, with nothing to merge.
+"""
+
+import itertools
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from shardstore._actors.interfaces import Listener, Shards, view_closed
+from shardstore._actors.paging import paged
+from shardstore._actors.status import Status, shard_lost
+from shardstore._core.blocks.jobs import BlockJob, UndoJob
+from shardstore._core.schema import Schema
+from shardstore._core.shards import ledger
+from shardstore._core.shards.group import PUBLISHED, ShardGroup
+from shardstore._core.shards.ranges import Entries, KeyRange, Page
+from shardstore._core.structures import Counts, WriteFailed
+
+
+@asynccontextmanager
+async def local_shards(schemas: list[Schema], count: int, status: Status) -> AsyncIterator[Shards]:
+    yield LocalShards(schemas, count, status)
+
+
+class LocalShards:
+    def __init__(self, schemas: list[Schema], count: int, status: Status) -> None:
+        self.group = ShardGroup(schemas, count)
+        self.reads = LocalReads(self.group, status)
+        self.publish = self.group.publish
+        self._count = count
+        self._status = status
+        self._rolled_back = [[Counts()] * count for _ in schemas]  # the maps count those writes too
+
+    def seal(self, job: BlockJob, store: int, listener: Listener) -> None:
+        batch = job.batches[store]
+        try:
+            changes = self.group.apply(job.seq, store, batch, job.drops.get(store))
+            if changes.growth > 0 and (limit := batch.schema.max_bytes) is not None:
+                size = self.group.maps[store].size
+                if size > limit:
+                    largest = self.group.largest(store, ledger.SEGMENTS_NAMED)
+                    listener.refused(job, ledger.size_refused(job.link.number, batch.schema, size, largest))
+                    return
+            job.applied[store] = changes
+        except WriteFailed as failure:
+            listener.refused(job, ledger.write_refused(job.link.number, batch.schema, failure))
+        except BaseException as error:
+            self._lose(error)
+
+    def commit(self, job: BlockJob, unsealed: list[int], listener: Listener) -> None:
+        try:
+            for store in unsealed:
+                self.seal(job, store, listener)
+                if job.error is not None:
+                    return
+            listener.applied(job)
+        except BaseException as error:
+            self._lose(error)
+
+    def undo(self, job: UndoJob, listener: Listener) -> None:
+        try:
+            self.group.undo(job.seq, [link.seq for link in job.undone])
+            listener.applied(job)
+        except BaseException as error:
+            self._lose(error)
+
+    def roll_back(self, job: BlockJob) -> None:
+        try:
+            for store, changes in self.group.roll_back(job.seq):
+                writes = ledger.only_writes(changes.counts())
+                self._rolled_back[store] = ledger.combined(self._rolled_back[store], writes)
+        except BaseException as error:
+            self._lose(error)
+
+    async def load(self, store: int, keys: list[str], values: list[object]) -> None:
+        self.group.maps[store].load(tuple(keys), tuple(values))
+
+    def counts(self) -> list[list[Counts]]:
+        by_store = []
+        for store, maps in enumerate(self.group.maps):
+            counts = maps.counts()
+            for later in [self._rolled_back[store], *self.group.unpublished_counts(store)]:
+                counts = ledger.combined(counts, later, -1)
+            by_store.append(counts)
+        return by_store
+
+    def size(self) -> int:
+        return sum([maps.size for maps in self.group.maps])
+
+    def mailbox_depths(self) -> list[int]:
+        return [0] * self._count
+
+    def _lose(self, error: BaseException) -> None:
+        """The maps may be half changed, so nothing more may be read from them."""
+        self._status.stop(shard_lost(f"a shard failed ({error!r})", error))
+        if not isinstance(error, Exception):
+            raise error
+
+
+class LocalReads:
+    def __init__(self, group: ShardGroup, status: Status) -> None:
+        self.lookup = group.lookup
+        self.unpin = group.unpin
+        self._group = group
+        self._status = status
+        self._pin_numbers = itertools.count(1)
+
+    async def make_room(self) -> None:
+        """There is no mailbox to fill."""
+
+    def pin(self, later_blocks: list[int], only_store: int | None = None) -> int:
+        number = next(self._pin_numbers)
+        self._group.pin(number, only_store, later_blocks)
+        return number
+
+    async def read(self, pin: int, store: int, keys: list[str]) -> list[object]:
+        self._check(pin)
+        return list(map(self.lookup(pin, store), keys))
+
+    async def pages(self, pin: int, store: int, wanted: KeyRange) -> AsyncGenerator[Entries]:
+        self._check(pin)
+        pinned = self.pin([], store) if pin == PUBLISHED else pin
+
+        async def page(rest: KeyRange, count: int) -> Page:
+            self._check(pinned)
+            return self._group.page(pinned, store, rest, count)
+
+        try:
+            async with aclosing(paged([page], wanted)) as pages:
+                async for entries in pages:
+                    yield entries
+        finally:
+            if pinned != pin:
+                self.unpin(pinned)
+
+    def _check(self, pin: int) -> None:
+        self._status.check()
+        if pin > 0 and pin not in self._group.pins:
+            raise view_closed()

@@ -1,0 +1,118 @@
+"""The block under way: its buffers, its seals, and reads through both."""
+
+from shardstore._actors.engine import Engine
+from shardstore._core.blocks.jobs import Applied, BlockJob
+from shardstore._core.blocks.own_writes import OwnWrites
+from shardstore._core.shards.group import TIP
+from shardstore._core.shards.windows import is_dropped
+from shardstore._core.structures import ELSEWHERE, Batch, Changes
+from shardstore.errors import BlockError
+
+SEALED = "the store is sealed for this block. Make all its writes before sealing it."
+ENDED = "the block has ended. Write inside its `async with`."
+NO_CHANGES = Changes([], [], [], [])
+
+
+class OpenBlock:
+    """`buffers` holds each store's batch. A caller may put one there that was filled elsewhere."""
+
+    __slots__ = ("_own_writes", "buffers", "engine", "job", "number")
+
+    def __init__(self, engine: Engine, job: BlockJob) -> None:
+        self.engine = engine
+        self.job = job
+        self.number = job.link.number
+        self.buffers: dict[int, Batch] = {}
+        self._own_writes: dict[int, OwnWrites] = {}
+
+    def buffer(self, store: int) -> Batch:
+        batch = self.buffers.get(store)
+        if batch is None:
+            batch = self.buffers[store] = Batch(self.engine.layout.schemas[store], self.number)
+        return batch
+
+    def seal(self, store: int) -> Applied | None:
+        """Ends writing to a store, and applies it. `None` if `applied` must be awaited for the result."""
+        job, batch = self.job, self.buffers.get(store)
+        if not job.is_open:
+            return None
+        if store not in job.batches:
+            if batch is None:
+                batch = self.buffer(store)
+            if not batch.close(SEALED) and store not in job.drops:
+                return NO_CHANGES
+            job.batches[store] = batch
+            self.engine.backend.seal(job, store)
+        return job.applied.get(store)
+
+    async def applied(self, store: int) -> Applied:
+        """The result of an earlier `seal`, even if the block has been submitted since."""
+        job = self.job
+        while job.error is None and store not in job.applied and (self.buffers[store] or store in job.drops):
+            await self.engine.status.progress.wait()
+        job.check()
+        return job.applied.get(store, NO_CHANGES)
+
+    async def sealed(self, store: int) -> Changes:
+        self.check_open(store)
+        self.seal(store)
+        applied = await self.applied(store)
+        self.check_open(store)
+        return applied.merged()
+
+    def submit(self, wait: bool) -> None:
+        job = self.job
+        try:
+            for store in job.drops:
+                if store not in self.buffers:
+                    self.buffer(store)
+            unsealed = []
+            for store, batch in self.buffers.items():
+                if (batch.close(ENDED) or store in job.drops) and store not in job.batches:
+                    job.batches[store] = batch
+                    unsealed.append(store)
+            unsealed.sort()
+            self.engine.submit(job, unsealed, wait)
+        except BaseException:
+            self.abandon()
+            raise
+
+    def abandon(self) -> None:
+        for batch in self.buffers.values():
+            batch.close(ENDED)
+        self.engine.abandon(self.job)
+
+    def check_open(self, store: int) -> None:
+        if not self.job.is_open:
+            self.job.check()
+            name = self.engine.layout.schemas[store].name
+            raise BlockError(
+                f"block {self.number}, store {name!r}: the block has ended. Read db[store] instead."
+            )
+
+    async def read_tip(self, store: int, keys: list[str]) -> list[object]:
+        """The values after all submitted blocks, and after this one too if it has sealed the store."""
+        self.check_open(store)
+        values = await self.engine.reads.read(TIP, store, keys)
+        self.check_open(store)
+        return values
+
+    async def read_through(self, batch: Batch, key: str) -> object:
+        """The key's value with the batch's writes so far."""
+        store = batch.schema.index
+        before = self.engine.tip_lookups[store](key)
+        if batch.closed_because is None and before is ELSEWHERE:
+            (before,) = await self.read_tip(store, [key])
+        self.check_open(store)
+        if (
+            batch.closed_because is not None
+        ):  # perhaps only since the read began, which then saw this block too
+            await self.sealed(store)
+            return (await self.read_tip(store, [key]))[0]
+        if store in self.job.drops and is_dropped(key, self.job.drops[store]):
+            before = None
+        if not batch:
+            return before
+        if store not in self._own_writes:
+            self._own_writes[store] = OwnWrites(batch)
+        return self._own_writes[store].value(key, before)

@@ -1,0 +1,1 @@
+"""Shards in other processes, or on a Dask cluster."""

@@ -1,0 +1,96 @@
+"""A block or an undo on its way to being published, and the event that it becomes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from shardstore._core.blocks.chain import Chain, Link
+from shardstore._core.shards.windows import Drop
+from shardstore._core.structures import Batch, Changes, Counts
+from shardstore._model.clock import Clock
+
+Drops = Mapping[int, Sequence[Drop]]  # by store
+
+
+class Applied(Protocol):
+    """What a block did to a store. From remote shards, it is merged only when someone reads it."""
+
+    def merged(self) -> Changes: ...
+
+    def counts(self) -> list[Counts]: ...
+
+
+class BlockChanges(NamedTuple):
+    clock: Clock
+    by_store: Mapping[int, Applied]
+
+
+class Event(NamedTuple):
+    """`blocks` is the block committed, or the blocks undone with the newest first."""
+
+    position: str
+    is_undo: bool
+    head: Clock | None
+    blocks: list[BlockChanges]
+
+
+class Job(ABC):
+    """It ends with an `event` or an `error`. `writer` is whoever left it to the queue without waiting."""
+
+    seq: int
+    position: str
+    writes = 0
+    writer: object = None
+    event: Event | None = None
+    error: Exception | None = None
+
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def advance(self, chain: Chain, undo_blocks: int) -> list[Link]:
+        """Moves `chain` past this job. Returns the blocks that are no longer kept."""
+
+    def check(self) -> None:
+        if self.error is not None:
+            raise self.error.with_traceback(None)
+
+
+class BlockJob(Job):
+    """`batches` are those that have gone to the shards, and `applied` what has come back."""
+
+    submitted_at = 0.0
+
+    def __init__(self, link: Link, drops: Drops) -> None:
+        self.seq = link.seq
+        self.position = link.position
+        self.link = link
+        self.drops = drops
+        self.is_open = True
+        self.batches: dict[int, Batch] = {}
+        self.applied: dict[int, Applied] = {}
+
+    def name(self) -> str:
+        return f"block {self.link.number}"
+
+    def advance(self, chain: Chain, undo_blocks: int) -> list[Link]:
+        chain.push(self.link)
+        return chain.trim(undo_blocks)
+
+
+class UndoJob(Job):
+    def __init__(self, seq: int, position: str, undone: list[Link]) -> None:
+        self.seq = seq
+        self.position = position
+        self.undone = undone
+
+    @property
+    def to(self) -> int:
+        return self.undone[0].number - 1
+
+    def name(self) -> str:
+        return "an undo"
+
+    def advance(self, chain: Chain, undo_blocks: int) -> list[Link]:
+        chain.pop(len(self.undone))
+        return []

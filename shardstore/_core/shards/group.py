@@ -1,0 +1,124 @@
+"""The shards that live in one process: all of them, or just one. Placements only carry messages here.
+
+A step is a block or an undo, numbered by a rising `seq`. A group applies a step at once, and keeps its
+changes until it is told to forget them. Readers do not see a step until it is published.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from heapq import nsmallest
+
+from shardstore._core.schema import Schema
+from shardstore._core.shards.past import Past
+from shardstore._core.shards.ranges import KeyRange, Page
+from shardstore._core.shards.windows import Drop, OpenPeriods
+from shardstore._core.structures import ELSEWHERE, Batch, Changes, Counts, ShardMaps
+from shardstore._model.values.appended import utf8_size, value_size
+
+# In place of a pin's number, which is positive.
+PUBLISHED = 0
+TIP = -1  # with every step that has been applied
+
+Lookup = Callable[[object], object]  # gives a key's stored value, `None` or `ELSEWHERE`
+
+
+def nowhere(key: object) -> object:
+    """The look-up of what is never at hand."""
+    return ELSEWHERE
+
+
+class ShardGroup:
+    def __init__(self, schemas: list[Schema], shards: int) -> None:
+        self.maps = [ShardMaps(schema, shards) for schema in schemas]
+        self.steps: dict[int, dict[int, Changes]] = {}
+        self.pins: dict[int, dict[int, Past]] = {}
+        self._periods = [OpenPeriods(maps) for maps in self.maps]
+        self._last_seq = 0
+        self._published = 0
+
+    def apply(self, seq: int, store: int, batch: Batch, drops: Sequence[Drop] | None) -> Changes:
+        """Raises `WriteFailed`, having changed nothing in this store."""
+        changes = self.maps[store].apply(batch, self._periods[store].take_closed(drops) if drops else ())
+        if seq != self._last_seq:
+            self._last_seq = seq
+            self.steps[seq] = {}
+        self.steps[seq][store] = changes
+        if self.pins:
+            self._show_pins(store, changes)
+        return changes
+
+    def undo(self, seq: int, undone: list[int]) -> dict[int, Changes]:
+        """Takes back published blocks, as a step of its own."""
+        self._last_seq = seq
+        step = self.steps[seq] = self._revert(undone)
+        return step
+
+    def roll_back(self, first_seq: int) -> list[tuple[int, Changes]]:
+        """Takes back steps that were never published, and returns what they had done, by store."""
+        seqs = range(first_seq, self._last_seq + 1)
+        self._revert(seqs)
+        self._last_seq = min(self._last_seq, first_seq - 1)
+        return [pair for seq in seqs for pair in self.steps.pop(seq, {}).items()]
+
+    def publish(self, seq: int, forgotten: Iterable[int]) -> None:
+        self._published = seq
+        for final in forgotten:
+            self.steps.pop(final, None)
+
+    def lookup(self, pin: int, store: int) -> Lookup:
+        if pin == TIP:
+            return self.maps[store].get
+        return partial(self._get_published, store) if pin == PUBLISHED else self.pins[pin][store].get
+
+    def pin(self, pin: int, only_store: int | None, later_blocks: list[int]) -> None:
+        """Keeps the state as it was before `later_blocks` and all that is not yet published."""
+        seqs = [*later_blocks, *self._unpublished()]
+        stores = range(len(self.maps)) if only_store is None else [only_store]
+        self.pins[pin] = {store: Past(self.maps[store], self._changes_of(store, seqs)) for store in stores}
+
+    def unpin(self, pin: int) -> None:
+        self.pins.pop(pin, None)
+
+    def page(self, pin: int, store: int, wanted: KeyRange, count: int) -> Page:
+        return self.pins[pin][store].page(wanted, count)
+
+    def unpublished_counts(self, store: int) -> list[list[Counts]]:
+        return [changes.counts() for changes in self._changes_of(store, self._unpublished())]
+
+    def largest(self, store: int, count: int) -> list[tuple[int, str]]:
+        """The first segments that hold the most bytes at the tip, each after its negated size."""
+        sizes: dict[str, int] = {}
+        live = Past(self.maps[store], [])
+        rest: KeyRange | None = KeyRange()
+        while rest is not None:
+            keys, values, rest = live.page(rest, 4096)
+            for key, value in zip(keys, values, strict=True):
+                segment = key.partition(":")[0]
+                sizes[segment] = sizes.get(segment, 0) + utf8_size(key) + value_size(value)
+        return nsmallest(count, [(-size, segment) for segment, size in sizes.items()])
+
+    def _get_published(self, store: int, key: object) -> object:
+        if self._last_seq > self._published:
+            for changes in self._changes_of(store, self._unpublished()):
+                if (value := changes.value_before(key)) is not ELSEWHERE:
+                    return value
+        return self.maps[store].get(key)
+
+    def _revert(self, seqs: Sequence[int]) -> dict[int, Changes]:
+        inverses = {}
+        for store in {store for seq in seqs for store in self.steps.get(seq, ())}:
+            inverse = inverses[store] = Changes.inverse(self._changes_of(store, reversed(seqs)))
+            self.maps[store].restore(inverse)
+            self._show_pins(store, inverse)
+        return inverses
+
+    def _show_pins(self, store: int, changes: Changes) -> None:
+        for pasts in self.pins.values():
+            if store in pasts:
+                pasts[store].follow(changes)
+
+    def _unpublished(self) -> range:
+        return range(self._published + 1, self._last_seq + 1)
+
+    def _changes_of(self, store: int, seqs: Iterable[int]) -> list[Changes]:
+        return [step[store] for step in map(self.steps.get, seqs) if step is not None and store in step]

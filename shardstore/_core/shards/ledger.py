@@ -1,0 +1,60 @@
+"""Counts of keys, bytes and writes by store and shard, and the report and the errors made of them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from shardstore._core.schema import Schema
+from shardstore._core.structures import Counts
+from shardstore._model.checks import shown
+from shardstore.errors import LimitError
+
+SEGMENTS_NAMED = 3
+
+
+def combined(counts: list[Counts], growth: Iterable[Counts], sign: int = 1) -> list[Counts]:
+    """Shard by shard."""
+    return [
+        Counts(own.keys + sign * more.keys, own.bytes + sign * more.bytes, own.writes + sign * more.writes)
+        for own, more in zip(counts, growth, strict=True)
+    ]
+
+
+def only_writes(counts: list[Counts]) -> list[Counts]:
+    return [Counts(writes=own.writes) for own in counts]
+
+
+def report(schemas: list[Schema], counts: list[list[Counts]], mailbox_depths: list[int]) -> dict[str, Any]:
+    total = _summed([own for shards in counts for own in shards])
+    stores = {
+        schema.name: {
+            "policy": schema.store.policy,
+            "value_type": schema.store.value_type,
+            "max_bytes": schema.store.max_bytes,
+            **_summed(shards),
+            "shards": [own._asdict() for own in shards],
+        }
+        for schema, shards in zip(schemas, counts, strict=True)
+    }
+    by_shard = []
+    for number, depth in enumerate(mailbox_depths):
+        own = _summed([shards[number] for shards in counts])
+        share = own["writes"] / total["writes"] if total["writes"] else 0.0
+        by_shard.append({**own, "write_share": share, "mailbox_depth": depth})
+    return {**total, "stores": stores, "shards": by_shard}
+
+
+def _summed(rows: list[Counts]) -> dict[str, int]:
+    return {name: sum(getattr(row, name) for row in rows) for name in Counts._fields}
+
+
+def write_refused(block_number: int, schema: Schema, failure: object) -> LimitError:
+    return LimitError(f"block {block_number}, store {schema.name!r}, {failure} The block was not applied.")
+
+
+def size_refused(block_number: int, schema: Schema, size: int, largest: list[tuple[int, str]]) -> LimitError:
+    named = ", ".join(f"{shown(name)} ({-held:,} bytes)" for held, name in sorted(largest)[:SEGMENTS_NAMED])
+    return LimitError(
+        f"block {block_number}, store {schema.name!r}: it would hold {size:,} bytes, above max_bytes of "
+        f"{schema.max_bytes:,}. Its largest first segments are {named}. "
+        "Free old keys with a Window or delete_prefix, or raise max_bytes. The block was not applied."
+    )

@@ -1,0 +1,30 @@
+"""Which shard owns a key. Clients route too, so docs/protocol.md fixes this hash."""
+
+from functools import lru_cache
+
+SHARDS_MAX = 255
+EVERY_SHARD = 255
+
+
+def shard_of(key: str, seed: int, shards: int) -> int:
+    return _hash(key.partition(":")[0], seed) * shards >> 32 if shards > 1 else 0
+
+
+def shard_of_prefix(prefix: str, seed: int, shards: int) -> int:
+    """A prefix with no colon can match many first segments."""
+    return shard_of(prefix, seed, shards) if ":" in prefix else EVERY_SHARD
+
+
+def places_by_shard(keys: list[str], seed: int, shards: int) -> dict[int, list[int]]:
+    places: dict[int, list[int]] = {}
+    for at, key in enumerate(keys):
+        places.setdefault(shard_of(key, seed, shards), []).append(at)
+    return places
+
+
+@lru_cache(maxsize=4096)
+def _hash(segment: str, state: int) -> int:
+    for code in map(ord, segment):
+        state = (state * 33 + code) & 0xFFFFFFFF
+    state = ((state ^ (state >> 16)) * 0x45D9F3B) & 0xFFFFFFFF
+    return ((state ^ (state >> 16)) * 0x45D9F3B) & 0xFFFFFFFF

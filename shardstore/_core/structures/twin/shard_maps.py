@@ -1,0 +1,193 @@
+"""One store's sorted maps, one for each shard."""
+
+from typing import Any
+
+from shardstore._core.schema import Schema
+from shardstore._core.shards.routing import shard_of
+from shardstore._core.structures.hooks import ELSEWHERE, Counts, WriteFailed
+from shardstore._core.structures.twin.batch import Batch
+from shardstore._core.structures.twin.changes import Changes
+from shardstore._core.structures.twin.key_index import KeyIndex
+from shardstore._model.values.appended import utf8_size, value_size
+from shardstore._model.values.policies import ADD, DELETE_PREFIX, SET, SET_IF_NOT_EXISTS
+from shardstore.errors import ShardstoreError
+
+_OWNERS_REMEMBERED_MAX = 4096
+_SMALL = 2**62  # integers below this fit every integer type, and are all of one size
+
+
+class SortedMap:
+    """One shard's share: a dict beside an ordered index that only creates and deletes touch."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.index = KeyIndex()
+        self.size = 0
+        self.writes = 0
+
+
+class ShardMaps:
+    """`opened` collects `segment:period` for the keys that are created under a watched segment."""
+
+    def __init__(self, schema: Schema, shards: int, /) -> None:
+        self.maps = [SortedMap() for _ in range(shards)]
+        self.opened: set[str] = set()
+        self._seed = schema.seed
+        self._watched: set[str] = set()
+        self._owners: dict[str, SortedMap] = {}
+
+    @property
+    def size(self) -> int:
+        """The bytes that count toward `max_bytes`."""
+        return sum([own.size for own in self.maps])
+
+    def counts(self) -> list[Counts]:
+        return [Counts(len(own.values), own.size, own.writes) for own in self.maps]
+
+    def get(self, key: Any) -> Any:
+        """Its value, `None` if it is absent, or `ELSEWHERE` if that cannot be told at once."""
+        if not is_plain_text(key):
+            return ELSEWHERE
+        return self._owner(key).values.get(key)
+
+    def watch(self, segment: str) -> None:
+        self._watched.add(segment)
+
+    def apply(self, batch: Batch, closed_periods: tuple[str, ...]) -> Changes:
+        """Drops those periods, and hands each write of a closed batch to its shard's map, in order.
+
+        If a write fails, all is taken back and `WriteFailed` is raised.
+        """
+        before, log = self._tallies(), Changes([], [], [], [])
+        for period in closed_periods:
+            if period in (owner := self._owner(period)).values:
+                owner.index.remove(period)
+                self._log_removals(log, 0, [(period, owner)])
+            self._remove_prefix(log, 0, period + ":")
+        log.dropped = len(log)
+        try:
+            self._apply_writes(batch, log)
+        except BaseException:
+            self.restore(Changes.inverse([log]))
+            for own, (_, _, writes) in zip(self.maps, before, strict=True):
+                own.writes = writes
+            raise
+        log.set_counts(self._growth(before))
+        return log
+
+    def restore(self, changes: Changes) -> None:
+        """Gives each key its new value, in order. The changes then count that growth."""
+        before = self._tallies()
+        _, keys, _, news = changes.columns()
+        self._set_all(dict(zip(keys, news, strict=True)))
+        changes.set_counts(self._growth(before))
+
+    def load(self, keys: tuple[str, ...], values: tuple[Any, ...]) -> None:
+        """Brings keys into memory, which is no change."""
+        self._set_all(dict(zip(keys, values, strict=True)))
+
+    def _set_all(self, values: dict[str, Any]) -> None:
+        for key, value in values.items():
+            owner = self._owner(key)
+            self._replace(owner, key, owner.values.get(key), value)
+
+    def _apply_writes(self, batch: Batch, log: Changes) -> None:
+        ordinals, all_keys, olds, news = log.columns()
+        owners, updated, place = self._owners, batch.schema.updated, 0
+        for ordinal, verb, keys, operand in batch.calls(0):
+            adds_integer = verb == ADD and type(operand) is int
+            for at, key in enumerate(keys, place):
+                if verb == DELETE_PREFIX:
+                    for own in self._remove_prefix(log, ordinal, key):
+                        own.writes += 1
+                    continue
+                owner = owners.get(key.partition(":")[0]) or self._owner(key)
+                owner.writes += 1
+                old = owner.values.get(key)
+                if old is not None and adds_integer and abs(new := old + operand) < _SMALL > abs(old):
+                    owner.values[key] = new
+                elif old is not None and verb == SET_IF_NOT_EXISTS:
+                    continue
+                else:
+                    try:
+                        new = operand if verb == SET else updated(verb, old, operand)
+                    except ShardstoreError as error:
+                        raise WriteFailed(at, key, error) from None
+                    if new is not old:
+                        self._replace(owner, key, old, new)
+                    elif new is None:
+                        continue
+                ordinals.append(ordinal)
+                all_keys.append(key)
+                olds.append(old)
+                news.append(new)
+            place += len(keys)
+
+    def _owner(self, key: str) -> SortedMap:
+        segment = key.partition(":")[0]
+        owner = self._owners.get(segment)
+        if owner is None:
+            if len(self._owners) >= _OWNERS_REMEMBERED_MAX:
+                self._owners.clear()
+            owner = self._owners[segment] = self.maps[shard_of(segment, self._seed, len(self.maps))]
+        return owner
+
+    def _replace(self, owner: SortedMap, key: str, old: object, new: object) -> None:
+        if new is None:
+            if old is not None:
+                owner.index.remove(key)
+                self._forget(owner, key)
+            return
+        owner.values[key] = new
+        if old is not None:
+            owner.size += value_size(new) - value_size(old)
+            return
+        owner.index.add(key)
+        owner.size += utf8_size(key) + value_size(new)
+        if self._watched and len(segments := key.split(":", 2)) > 1 and segments[0] in self._watched:
+            self.opened.add(f"{segments[0]}:{segments[1]}")
+
+    def _forget(self, owner: SortedMap, key: str) -> object:
+        old = owner.values.pop(key)
+        owner.size -= utf8_size(key) + value_size(old)
+        return old
+
+    def _remove_prefix(self, log: Changes, ordinal: int, prefix: str) -> list[SortedMap]:
+        """Returns the maps that it went to."""
+        owners = [self._owner(prefix)] if ":" in prefix else self.maps
+        removed = [(key, owner) for owner in owners for key in owner.index.remove_prefix(prefix)]
+        if removed:
+            self._log_removals(log, ordinal, sorted(removed) if len(owners) > 1 else removed)
+        return owners
+
+    def _log_removals(self, log: Changes, ordinal: int, removed: list[tuple[str, SortedMap]]) -> None:
+        """The keys have left their index already."""
+        ordinals, keys, olds, news = log.columns()
+        for key, owner in removed:
+            keys.append(key)
+            olds.append(self._forget(owner, key))
+        ordinals += [ordinal] * len(removed)
+        news += [None] * len(removed)
+
+    def _tallies(self) -> list[tuple[int, int, int]]:
+        return [(len(own.values), own.size, own.writes) for own in self.maps]
+
+    def _growth(self, before: list[tuple[int, int, int]]) -> list[Counts]:
+        return [
+            Counts(len(own.values) - keys, own.size - size, own.writes - writes)
+            if own.writes != writes or own.size != size or len(own.values) != keys
+            else _NO_GROWTH
+            for own, (keys, size, writes) in zip(self.maps, before, strict=True)
+        ]
+
+
+_NO_GROWTH = Counts()
+
+
+def is_plain_text(key: object) -> bool:
+    if type(key) is not str:
+        return False
+    try:
+        return key.isascii() or bool(key.encode())
+    except UnicodeEncodeError:
+        return False

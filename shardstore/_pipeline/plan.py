@@ -1,0 +1,138 @@
+"""Calls a pipeline's modules on one block, through a function that is written once for that pipeline.
+
+With twenty modules and one event a block, a loop that looked up each module's inputs would cost more than
+the handlers. For `async def volumes(trades, prices, out)`, the function has these lines:
+
+    applied = seal(2)
+    reader_2 = Reader(block, schema_2, await block.sealed(2) if applied is None else applied.merged())
+    batch = buffers[3] = Batch(own_schema_3, number)
+    (a check of the decimal context)
+    running = 4
+    result = await function_4(result_0, reader_2, Writer(block, schema_3, batch))
+    running = None
+
+Only numbers go into that text. Names and all else that users chose are values in its namespace.
+"""
+
+from collections.abc import Awaitable, Callable
+from decimal import getcontext, setcontext
+from typing import Any
+
+from shardstore._actors.open_block import OpenBlock
+from shardstore._api.reader import Reader
+from shardstore._api.writer import Writer
+from shardstore._core.schema import Schema
+from shardstore._core.structures import Batch
+from shardstore._pipeline.calling import (
+    DeltasOnly,
+    Inputs,
+    WriteOnly,
+    by_position,
+    checked_result,
+    note_place,
+)
+from shardstore._pipeline.decimals import FOR_HANDLERS, HandlerContext
+from shardstore._pipeline.graph import Step
+
+Plan = Callable[[OpenBlock, Inputs], Awaitable[None]]  # the inputs are what the source and any worker gave
+
+_FUNCTION = """
+async def run_modules(block, inputs):
+    global context, traps
+    buffers, number, seal = block.buffers, block.number, block.seal
+    callers_context, running = getcontext(), None
+    try:
+{lines}
+    except Exception as error:
+        if running is not None:
+            note_place(error, steps[running], block.job.link.clock)
+        raise
+    finally:
+        setcontext(callers_context)
+"""
+_RESET_CONTEXT = [
+    "if getcontext() is not context or context.is_changed or traps != TRAPS:",
+    "    context, traps = context.renewed()",
+    "context.clear_flags()",
+]
+
+
+def planned(steps: list[Step], schemas: dict[str, Schema], own_schemas: list[Schema]) -> Plan:
+    """`schemas` are those of the store modules by name, and `own_schemas` the database's."""
+    context = HandlerContext()
+    space: dict[str, Any] = {
+        helper.__name__: helper
+        for helper in (
+            Batch,
+            DeltasOnly,
+            Reader,
+            WriteOnly,
+            Writer,
+            checked_result,
+            note_place,
+            getcontext,
+            setcontext,
+        )
+    }
+    space.update(steps=steps, context=context, traps=context.traps, TRAPS=FOR_HANDLERS.traps)
+    for schema in schemas.values():
+        space[f"schema_{schema.index}"], space[f"own_schema_{schema.index}"] = (
+            schema,
+            own_schemas[schema.index],
+        )
+    writing = _Lines(schemas, space)
+    for number, step in enumerate(steps):
+        writing.call(number, step)
+    source = _FUNCTION.format(lines="\n".join(" " * 8 + line for line in writing.lines or ["pass"]))
+    exec(compile(source, f"{__file__} (generated)", "exec"), space)  # so that tracebacks know it as ours
+    plan: Plan = space["run_modules"]
+    return plan
+
+
+class _Lines:
+    def __init__(self, schemas: dict[str, Schema], space: dict[str, Any]) -> None:
+        self.lines: list[str] = []
+        self._schemas = schemas
+        self._space = space
+        self._results: dict[str, str] = {}  # the variable that holds each map's result or given input
+        self._readers: set[str] = set()
+
+    def call(self, number: int, step: Step) -> None:
+        self._space[f"function_{number}"] = by_position(step)
+        arguments = ", ".join([self._argument(name, step) for name in step.inputs])
+        self.lines += [
+            *_RESET_CONTEXT,
+            f"running = {number}",
+            f"result = {'await ' * step.is_async}function_{number}({arguments})",
+            "if result is not None:" if step.module.store else "if type(result) is not list:",
+            f"    result = checked_result(steps[{number}], result)",
+            "running = None",
+        ]
+        if step.module.store is None:
+            self._results[step.module.name] = f"result_{number}"
+            self.lines.append(f"result_{number} = result")
+
+    def _argument(self, name: str, step: Step) -> str:
+        if name == "out":
+            store = self._schemas[step.module.name].index
+            self.lines.append(f"batch = buffers[{store}] = Batch(own_schema_{store}, number)")
+            return f"Writer(block, schema_{store}, batch)" if step.is_async else "WriteOnly(batch)"
+        if name in self._schemas:
+            return self._reader(self._schemas[name].index, step.is_async)
+        if name not in self._results:
+            given = self._results[name] = f"given_{len(self._results)}"
+            self._space[f"name_of_{given}"] = name
+            self.lines.append(f"{given} = inputs[name_of_{given}]")
+        return self._results[name]
+
+    def _reader(self, store: int, is_async: bool) -> str:
+        """A store is sealed just before the first module that takes it."""
+        variable, kind = (f"reader_{store}", "Reader") if is_async else (f"deltas_{store}", "DeltasOnly")
+        if variable not in self._readers:
+            self._readers.add(variable)
+            changes = f"await block.sealed({store}) if applied is None else applied.merged()"
+            self.lines += [
+                f"applied = seal({store})",
+                f"{variable} = {kind}(block, schema_{store}, {changes})",
+            ]
+        return variable

@@ -1,0 +1,80 @@
+"""The events of the log: packed from jobs, and read back."""
+
+from typing import Any, NamedTuple
+
+import msgpack
+
+from shardstore._core.blocks.chain import clock_to_wire
+from shardstore._core.blocks.jobs import BlockJob, Job, UndoJob
+from shardstore._core.shards.windows import Drop
+from shardstore._core.structures import Changes
+from shardstore._model.clock import Clock
+
+_COMMIT = 0
+_UNDO = 1
+_ARRAY_OF_3, _ARRAY_OF_7, _EMPTY_ARRAY = b"\x93", b"\x97", b"\x90"
+
+
+class LoggedWrites(NamedTuple):
+    store: str
+    drops: list[Drop]
+    batch: Any  # as it was unpacked, and not yet checked
+
+
+class LoggedCommit(NamedTuple):
+    seq: int
+    epoch: str
+    undo_blocks: int
+    clock: Clock
+    cursor: str | None
+    writes: list[LoggedWrites]
+
+
+class LoggedUndo(NamedTuple):
+    seq: int
+    epoch: str
+    undo_blocks: int
+    to: int
+
+
+LoggedEvent = LoggedCommit | LoggedUndo
+
+
+def event_from_wire(wire: Any) -> LoggedEvent:
+    kind, seq, epoch, undo_blocks, *rest = wire
+    if kind == _UNDO:
+        return LoggedUndo(seq, epoch, undo_blocks, *rest)
+    clock, cursor, by_store = rest
+    writes = [LoggedWrites(store, [Drop(*drop) for drop in drops], batch) for store, drops, batch in by_store]
+    return LoggedCommit(seq, epoch, undo_blocks, Clock(*clock), cursor, writes)
+
+
+class EventPacker:
+    """A batch packs itself, so a commit is put together from pieces that are bytes already."""
+
+    def __init__(self, store_names: list[str], epoch: str, undo_blocks: int) -> None:
+        self._packer = msgpack.Packer()
+        self._names = [_ARRAY_OF_3 + self._packer.pack(name) for name in store_names]
+        self._epoch = epoch
+        self._undo_blocks = undo_blocks
+
+    def packed(self, job: Job) -> bytes:
+        pack, start = self._packer.pack, (job.seq, self._epoch, self._undo_blocks)
+        if isinstance(job, UndoJob):
+            return bytes(pack((_UNDO, *start, job.to)))
+        assert isinstance(job, BlockJob)
+        pieces: list[bytes] = []
+        for store, batch in job.batches.items():
+            drops = job.drops.get(store)
+            if (
+                drops is not None
+                and isinstance(applied := job.applied[store], Changes)
+                and not applied.dropped
+            ):
+                drops = None  # replaying them would change nothing
+            if drops or batch:
+                pieces += self._names[store], pack(drops) if drops else _EMPTY_ARRAY, batch.packed()
+        first_six = pack((_COMMIT, *start, clock_to_wire(job.link.clock), job.link.cursor))
+        return b"".join(
+            [_ARRAY_OF_7, first_six[1:], self._packer.pack_array_header(len(pieces) // 3), *pieces]
+        )
