@@ -7,7 +7,7 @@ import traceback
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MACHINERY = (_OURS, os.path.dirname(asyncio.__file__) + os.sep, contextlib.__file__, "<frozen ", "uvloop")
-_CALLERS = {"_invoke", "call_async", "_imported"}  # our functions that call the user's
+_CALLERS = {"run_modules", "call", "_imported"}  # our functions that call the user's
 
 
 def _users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
@@ -16,16 +16,16 @@ def _users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]
     for frame in stack:
         if frame.filename.startswith(_OURS) and frame.name in _CALLERS:
             frames.clear()
-        elif not frame.filename.startswith(_MACHINERY) and not frame.filename.startswith("shardstore/_core"):
+        elif not frame.filename.startswith(_MACHINERY):
             frames.append(frame)
     return frames
 
 
 def is_from_users_code(error: BaseException) -> bool:
-    names = {
-        frame.name for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(_OURS)
-    }
-    return bool(names & _CALLERS)
+    stack = traceback.extract_tb(error.__traceback__)
+    was_called = any(frame.filename.startswith(_OURS) and frame.name in _CALLERS for frame in stack)
+    is_import = any(frame.name == "_imported" for frame in stack)  # a syntax error has no frame of its own
+    return was_called and (is_import or bool(_users_frames(stack)))
 
 
 def users_line(error: BaseException) -> str:

@@ -20,7 +20,7 @@ _Static_assert(sizeof(void *) == 8 && sizeof(long) == 8, "the native structures 
     EACH(Counts) EACH(Decimal) EACH(ELSEWHERE) EACH(EXACT_CONTEXT) EACH(LAST_PLACE) EACH(ShardstoreError)    \
     EACH(WriteFailed) EACH(adjusted) EACH(checked_stored_write) EACH(checked_write) EACH(checked_write_many) \
     EACH(ordinal_to_read) EACH(quantize) EACH(value_size)
-#define NAMES(EACH) EACH(create) EACH(delete) EACH(flags) EACH(flatten) EACH(seed) EACH(update)
+#define NAMES(EACH) EACH(create) EACH(delete) EACH(flags) EACH(flatten) EACH(seed) EACH(update) EACH(updated)
 #define DECLARE(name) PyObject *name;
 
 static struct { HOOKS(DECLARE) } hooks;

@@ -136,7 +136,9 @@ static bool drop_period(Work *work, PyObject *period) {
 }
 
 static Value updated_by_python(Batch *batch, int verb, Value old, Value operand) {
-    PyObject *result = PyObject_CallMethod(batch->schema, "updated", "iNN", verb, value_object(old), value_object(operand));
+    PyObject *updated = PyObject_GetAttr(batch->schema, names.updated);
+    PyObject *result = updated ? PyObject_CallFunction(updated, "iNN", verb, value_object(old), value_object(operand)) : NULL;
+    Py_XDECREF(updated);
     Value value = result ? value_to_keep(result) : ABSENT;
     Py_XDECREF(result);
     if (!value && !PyErr_Occurred()) PyErr_SetString(PyExc_RuntimeError, "a write gave no value");
