@@ -16,11 +16,12 @@ from shardstore._actors.interfaces import Pin, Shards
 from shardstore._actors.status import Status
 from shardstore._core.blocks.chain import Link
 from shardstore._core.blocks.history import History
-from shardstore._core.blocks.jobs import BlockJob, Job, UndoJob
+from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
 from shardstore._core.blocks.queue import BlockQueue
 from shardstore._core.digest import digest_bytes
 from shardstore._core.shards import ledger
 from shardstore._core.shards.ranges import KeyRange
+from shardstore._core.structures import Batch
 from shardstore._model.values.codec import pack
 from shardstore.errors import HistoryError
 
@@ -62,8 +63,8 @@ class Coordinator:
     async def claim(self) -> None:
         """It is the writer from the start."""
 
-    def seal(self, job: BlockJob, store: int) -> None:
-        self.shards.seal(job, store, self)
+    def seal(self, job: BlockJob, store: int, batch: Batch) -> Applied | None:
+        return self.shards.seal(job, store, batch, self)
 
     def commit(self, job: BlockJob, unsealed: list[int]) -> None:
         self.shards.commit(job, unsealed, self)

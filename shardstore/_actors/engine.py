@@ -79,11 +79,9 @@ class Engine:
         queue.loss = None
         return job
 
-    def submit(self, job: BlockJob, unsealed: list[int], wait: bool) -> None:
+    def submit(self, job: BlockJob, unsealed: list[int], left_by: object) -> None:
         self.queue.submit(job)
-        job.submitted_at = time.perf_counter()
-        if not wait:
-            job.writer = asyncio.current_task()
+        job.submitted_at, job.writer = time.perf_counter(), left_by
         self.backend.commit(job, unsealed)
 
     def abandon(self, job: BlockJob) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple, Protocol
 
-from shardstore._core.blocks.jobs import BlockJob, Event, Job, UndoJob
+from shardstore._core.blocks.jobs import Applied, BlockJob, Event, Job, UndoJob
 from shardstore._core.shards.group import Lookup
 from shardstore._core.shards.ranges import Entries, KeyRange
-from shardstore._core.structures import Counts
+from shardstore._core.structures import Batch, Counts
 from shardstore._model.clock import Clock
 from shardstore.errors import HistoryError
 
@@ -40,8 +40,8 @@ class Backend(Protocol):
     async def claim(self) -> None:
         """Becomes the writer."""
 
-    def seal(self, job: BlockJob, store: int) -> None:
-        """Applies one of the open block's batches. The result goes into `job.applied`, perhaps at once."""
+    def seal(self, job: BlockJob, store: int, batch: Batch) -> Applied | None:
+        """Applies a batch of the open block. The result goes into `job.applied`, and is returned if ready."""
 
     def commit(self, job: BlockJob, unsealed: list[int]) -> None: ...
 
@@ -97,7 +97,7 @@ class Shards(Protocol):
     @property
     def reads(self) -> ShardReads: ...
 
-    def seal(self, job: BlockJob, store: int, listener: Listener) -> None: ...
+    def seal(self, job: BlockJob, store: int, batch: Batch, listener: Listener) -> Applied | None: ...
 
     def commit(self, job: BlockJob, unsealed: list[int], listener: Listener) -> None: ...
 

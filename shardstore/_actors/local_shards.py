@@ -16,7 +16,7 @@ from shardstore._core.schema import Schema
 from shardstore._core.shards import ledger
 from shardstore._core.shards.group import PUBLISHED, ShardGroup
 from shardstore._core.shards.ranges import Entries, KeyRange, Page
-from shardstore._core.structures import Counts, WriteFailed
+from shardstore._core.structures import Batch, Changes, Counts, WriteFailed
 
 
 @asynccontextmanager
@@ -33,27 +33,22 @@ class LocalShards:
         self._status = status
         self._rolled_back = [[Counts()] * count for _ in schemas]  # the maps count those writes too
 
-    def seal(self, job: BlockJob, store: int, listener: Listener) -> None:
-        batch = job.batches[store]
+    def seal(self, job: BlockJob, store: int, batch: Batch, listener: Listener) -> Changes | None:
         try:
             changes = self.group.apply(job.seq, store, batch, job.drops.get(store))
-            if changes.growth > 0 and (limit := batch.schema.max_bytes) is not None:
-                size = self.group.maps[store].size
-                if size > limit:
-                    largest = self.group.largest(store, ledger.SEGMENTS_NAMED)
-                    listener.refused(job, ledger.size_refused(job.link.number, batch.schema, size, largest))
-                    return
-            job.applied[store] = changes
+            if changes.growth <= 0 or self._fits(job, store, batch.schema, listener):
+                job.applied[store] = changes
+                return changes
         except WriteFailed as failure:
             listener.refused(job, ledger.write_refused(job.link.number, batch.schema, failure))
         except BaseException as error:
             self._lose(error)
+        return None
 
     def commit(self, job: BlockJob, unsealed: list[int], listener: Listener) -> None:
         try:
             for store in unsealed:
-                self.seal(job, store, listener)
-                if job.error is not None:
+                if self.seal(job, store, job.batches[store], listener) is None:
                     return
             listener.applied(job)
         except BaseException as error:
@@ -91,6 +86,14 @@ class LocalShards:
 
     def mailbox_depths(self) -> list[int]:
         return [0] * self._count
+
+    def _fits(self, job: BlockJob, store: int, schema: Schema, listener: Listener) -> bool:
+        size = self.group.maps[store].size
+        if schema.max_bytes is None or size <= schema.max_bytes:
+            return True
+        largest = self.group.largest(store, ledger.SEGMENTS_NAMED)
+        listener.refused(job, ledger.size_refused(job.link.number, schema, size, largest))
+        return False
 
     def _lose(self, error: BaseException) -> None:
         """The maps may be half changed, so nothing more may be read from them."""

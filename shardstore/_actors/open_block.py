@@ -33,17 +33,14 @@ class OpenBlock:
 
     def seal(self, store: int) -> Applied | None:
         """Ends writing to a store, and applies it. `None` if `applied` must be awaited for the result."""
-        job, batch = self.job, self.buffers.get(store)
-        if not job.is_open:
-            return None
-        if store not in job.batches:
-            if batch is None:
-                batch = self.buffer(store)
-            if not batch.close(SEALED) and store not in job.drops:
-                return NO_CHANGES
-            job.batches[store] = batch
-            self.engine.backend.seal(job, store)
-        return job.applied.get(store)
+        job = self.job
+        if store in job.batches or not job.is_open:
+            return job.applied.get(store) if job.is_open else None
+        batch = self.buffers[store] if store in self.buffers else self.buffer(store)
+        if not batch.close(SEALED) and store not in job.drops:
+            return NO_CHANGES
+        job.batches[store] = batch
+        return self.engine.backend.seal(job, store, batch)
 
     async def applied(self, store: int) -> Applied:
         """The result of an earlier `seal`, even if the block has been submitted since."""
@@ -60,19 +57,21 @@ class OpenBlock:
         self.check_open(store)
         return applied.merged()
 
-    def submit(self, wait: bool) -> None:
-        job = self.job
+    def submit(self, left_by: object) -> None:
+        """`left_by` is the task that goes on without waiting for the block, or `None` if it will wait."""
+        job, buffers = self.job, self.buffers
+        batches, drops = job.batches, job.drops
         try:
-            for store in job.drops:
-                if store not in self.buffers:
+            for store in drops:
+                if store not in buffers:
                     self.buffer(store)
             unsealed = []
-            for store, batch in self.buffers.items():
-                if (batch.close(ENDED) or store in job.drops) and store not in job.batches:
-                    job.batches[store] = batch
+            for store, batch in buffers.items():
+                if (batch.close(ENDED) or store in drops) and store not in batches:
+                    batches[store] = batch
                     unsealed.append(store)
             unsealed.sort()
-            self.engine.submit(job, unsealed, wait)
+            self.engine.submit(job, unsealed, left_by)
         except BaseException:
             self.abandon()
             raise

@@ -55,7 +55,7 @@ class Block:
         if kind is not None:
             block.abandon()
             return
-        block.submit(self._wait)
+        block.submit(left_by=None if self._wait else asyncio.current_task())
         if self._wait and block.job.event is None:
             await self._engine.wait_for(block.job)
         elif self._wait or self._engine.should_yield(block.job):

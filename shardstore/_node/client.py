@@ -17,6 +17,7 @@ from shardstore._core.blocks.jobs import BlockChanges, BlockJob, Event, Job, Und
 from shardstore._core.blocks.queue import BlockQueue
 from shardstore._core.blocks.turns import WindowTurns
 from shardstore._core.schema import schemas_of
+from shardstore._core.structures import Batch
 from shardstore._core.wire.batches import SplitBatch
 from shardstore._core.wire.lists import ListReceiver
 from shardstore._core.wire.outcomes import SplitChanges, outcomes_from_wire
@@ -97,7 +98,7 @@ class Client:
         self._channel.request_bytes_max = self._write_bytes_max
         self.queue.catch_up()
 
-    def seal(self, job: BlockJob, store: int) -> None:
+    def seal(self, job: BlockJob, store: int, batch: Batch) -> None:
         sent = self._split(job, [store])
         self._write(job, ("seal", *self._block_to_wire(job, sent)), partial(self._on_sealed, job, sent))
         self._hurry()  # replies come in order, so this one waits for the syncs before it

@@ -179,7 +179,7 @@ class WriteLane:
         block, stores = await self._opened(*request)
         sealed = block.buffers.keys() - stores
         self._open = None
-        block.submit(wait=False)
+        block.submit(left_by=asyncio.current_task())
         if self._engine.should_yield(block.job):
             await asyncio.sleep(0)
 

@@ -1,37 +1,39 @@
 """The decimal context that handlers compute in."""
 
-from __future__ import annotations
-
 import decimal
 from typing import Any
 
+FOR_HANDLERS = decimal.Context(
+    prec=100,
+    rounding=decimal.ROUND_HALF_EVEN,
+    Emin=-999_999,
+    Emax=999_999,
+    capitals=1,
+    clamp=0,
+    flags=[],
+    traps=[decimal.InvalidOperation, decimal.DivisionByZero, decimal.Overflow],
+)
+_SETTINGS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "traps")
 
-class HandlerContext(decimal.Context):
-    """It notices when a handler changes it, so one serves many calls: making a context is slow."""
 
-    is_changed = False
+class SharedContext(decimal.Context):
+    """Making a context is slow, so one serves call after call, until a handler changes it."""
 
     def __init__(self) -> None:
-        super().__init__(
-            prec=100,
-            rounding=decimal.ROUND_HALF_EVEN,
-            Emin=-999_999,
-            Emax=999_999,
-            capitals=1,
-            clamp=0,
-            flags=[],
-            traps=[decimal.InvalidOperation, decimal.DivisionByZero, decimal.Overflow],
-        )
+        super().__init__(flags=[], **{name: getattr(FOR_HANDLERS, name) for name in _SETTINGS})
+        vars(self)["changes"] = []
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        vars(self)["is_changed"] = True
-
-    def renewed(self) -> tuple[HandlerContext, Any]:
-        """Makes this context the current one, or a new one if it was changed. Returns it, and its traps."""
-        context = HandlerContext() if self.is_changed or self.traps != FOR_HANDLERS.traps else self
-        decimal.setcontext(context)
-        return context, context.traps
+        vars(self)["changes"].append(name)
 
 
-FOR_HANDLERS = HandlerContext().copy()  # only ever copied
+def entered(context: SharedContext) -> tuple[SharedContext, Any, Any, Any]:
+    """Makes this context the current one, or a new one if it was changed.
+
+    Returns that, and for quick checks its list of changes, its traps and its `clear_flags`.
+    """
+    if vars(context)["changes"] or context.traps != FOR_HANDLERS.traps:
+        context = SharedContext()
+    decimal.setcontext(context)
+    return context, vars(context)["changes"], context.traps, context.clear_flags

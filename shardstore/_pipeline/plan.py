@@ -5,10 +5,11 @@ the handlers. For `async def volumes(trades, prices, out)`, the function has the
 
     applied = seal(2)
     reader_2 = Reader(block, schema_2, await block.sealed(2) if applied is None else applied.merged())
-    batch = buffers[3] = Batch(own_schema_3, number)
+    out_3._batch = buffers[3] = Batch(own_schema_3, number)
+    out_3._block = block
     (a check of the decimal context)
     running = 4
-    result = await function_4(result_0, reader_2, Writer(block, schema_3, batch))
+    result = await function_4(result_0, reader_2, out_3)
     running = None
 
 Only numbers go into that text. Names and all else that users chose are values in its namespace.
@@ -20,28 +21,29 @@ from typing import Any
 
 from shardstore._actors.open_block import OpenBlock
 from shardstore._api.reader import Reader
-from shardstore._api.writer import Writer
 from shardstore._core.schema import Schema
 from shardstore._core.structures import Batch
 from shardstore._pipeline.calling import (
     DeltasOnly,
     Inputs,
+    ModuleWriter,
     WriteOnly,
     by_position,
     checked_result,
     note_place,
 )
-from shardstore._pipeline.decimals import FOR_HANDLERS, HandlerContext
+from shardstore._pipeline.decimals import FOR_HANDLERS, SharedContext, entered
 from shardstore._pipeline.graph import Step
 
 Plan = Callable[[OpenBlock, Inputs], Awaitable[None]]  # the inputs are what the source and any worker gave
 
 _FUNCTION = """
 async def run_modules(block, inputs):
-    global context, traps
+    global context
     buffers, number, seal = block.buffers, block.number, block.seal
     callers_context, running = getcontext(), None
     try:
+        context, changes, traps, clear_flags = entered(context)
 {lines}
     except Exception as error:
         if running is not None:
@@ -51,30 +53,28 @@ async def run_modules(block, inputs):
         setcontext(callers_context)
 """
 _RESET_CONTEXT = [
-    "if getcontext() is not context or context.is_changed or traps != TRAPS:",
-    "    context, traps = context.renewed()",
-    "context.clear_flags()",
+    "if changes or traps != TRAPS or getcontext() is not context:",
+    "    context, changes, traps, clear_flags = entered(context)",
+    "clear_flags()",
 ]
 
 
 def planned(steps: list[Step], schemas: dict[str, Schema], own_schemas: list[Schema]) -> Plan:
     """`schemas` are those of the store modules by name, and `own_schemas` the database's."""
-    context = HandlerContext()
     space: dict[str, Any] = {
         helper.__name__: helper
         for helper in (
             Batch,
             DeltasOnly,
             Reader,
-            WriteOnly,
-            Writer,
+            entered,
             checked_result,
             note_place,
             getcontext,
             setcontext,
         )
     }
-    space.update(steps=steps, context=context, traps=context.traps, TRAPS=FOR_HANDLERS.traps)
+    space.update(steps=steps, context=SharedContext(), TRAPS=FOR_HANDLERS.traps)
     for schema in schemas.values():
         space[f"schema_{schema.index}"], space[f"own_schema_{schema.index}"] = (
             schema,
@@ -83,7 +83,7 @@ def planned(steps: list[Step], schemas: dict[str, Schema], own_schemas: list[Sch
     writing = _Lines(schemas, space)
     for number, step in enumerate(steps):
         writing.call(number, step)
-    source = _FUNCTION.format(lines="\n".join(" " * 8 + line for line in writing.lines or ["pass"]))
+    source = _FUNCTION.format(lines="\n".join(" " * 8 + line for line in writing.lines))
     exec(compile(source, f"{__file__} (generated)", "exec"), space)  # so that tracebacks know it as ours
     plan: Plan = space["run_modules"]
     return plan
@@ -114,9 +114,7 @@ class _Lines:
 
     def _argument(self, name: str, step: Step) -> str:
         if name == "out":
-            store = self._schemas[step.module.name].index
-            self.lines.append(f"batch = buffers[{store}] = Batch(own_schema_{store}, number)")
-            return f"Writer(block, schema_{store}, batch)" if step.is_async else "WriteOnly(batch)"
+            return self._writer(self._schemas[step.module.name], step.is_async)
         if name in self._schemas:
             return self._reader(self._schemas[name].index, step.is_async)
         if name not in self._results:
@@ -124,6 +122,13 @@ class _Lines:
             self._space[f"name_of_{given}"] = name
             self.lines.append(f"{given} = inputs[name_of_{given}]")
         return self._results[name]
+
+    def _writer(self, schema: Schema, is_async: bool) -> str:
+        store, out = schema.index, f"out_{schema.index}"
+        self._space[out] = (ModuleWriter if is_async else WriteOnly)(schema)
+        self.lines.append(f"{out}._batch = buffers[{store}] = Batch(own_schema_{store}, number)")
+        self.lines += [f"{out}._block = block"] * is_async
+        return out
 
     def _reader(self, store: int, is_async: bool) -> str:
         """A store is sealed just before the first module that takes it."""

@@ -66,6 +66,7 @@ class Run:
 
     async def over(self, source: Source) -> RunResult:
         check_source(source)
+        self._task = asyncio.current_task()
         if self._on_event is not None:
             self._courier = Courier(self._engine, self._on_event, self.stop)
         watcher = asyncio.create_task(self._stop_on_trouble(), name="shardstore run")
@@ -156,7 +157,7 @@ class Run:
         except BaseException:
             block.abandon()
             raise
-        block.submit(wait=False)
+        block.submit(left_by=self._task)
         self.applied += 1
         self._expect(job)
         if engine.should_yield(job):

@@ -52,7 +52,7 @@ def resumed_on(db: Database, source: Source) -> Source:
 
 
 def checked_pair(item: Any) -> tuple[Clock, Any]:
-    if not isinstance(item, tuple | list) or len(item) != 2 or not isinstance(item[0], Clock):
+    if not isinstance(item, (tuple, list)) or len(item) != 2 or not isinstance(item[0], Clock):
         raise InputError(f"the source gave {shown(item)}. It must yield pairs of (Clock, events).")
     return item[0], reusable(item[1])
 

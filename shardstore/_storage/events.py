@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from shardstore._core.blocks.chain import clock_to_wire
-from shardstore._core.blocks.jobs import BlockJob, Job, UndoJob
+from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
 from shardstore._core.shards.windows import Drop
 from shardstore._core.structures import Changes
 from shardstore._model.clock import Clock
@@ -54,7 +54,7 @@ class EventPacker:
 
     def __init__(self, store_names: list[str], epoch: str, undo_blocks: int) -> None:
         self._packer = msgpack.Packer()
-        self._names = [_ARRAY_OF_3 + self._packer.pack(name) for name in store_names]
+        self._heads = [_ARRAY_OF_3 + self._packer.pack(name) + _EMPTY_ARRAY for name in store_names]
         self._epoch = epoch
         self._undo_blocks = undo_blocks
 
@@ -63,18 +63,21 @@ class EventPacker:
         if isinstance(job, UndoJob):
             return bytes(pack((_UNDO, *start, job.to)))
         assert isinstance(job, BlockJob)
-        pieces: list[bytes] = []
-        for store, batch in job.batches.items():
-            drops = job.drops.get(store)
-            if (
-                drops is not None
-                and isinstance(applied := job.applied[store], Changes)
-                and not applied.dropped
-            ):
-                drops = None  # replaying them would change nothing
-            if drops or batch:
-                pieces += self._names[store], pack(drops) if drops else _EMPTY_ARRAY, batch.packed()
+        batches, heads = job.batches, self._heads
+        if job.drops:
+            dropping = [store for store in job.drops if _may_have_dropped(job.applied[store])]
+            batches = {store: batch for store, batch in batches.items() if batch or store in dropping}
+            heads = heads.copy() if dropping else heads
+            for store in dropping:
+                heads[store] = heads[store].removesuffix(_EMPTY_ARRAY) + pack(job.drops[store])
         first_six = pack((_COMMIT, *start, clock_to_wire(job.link.clock), job.link.cursor))
-        return b"".join(
-            [_ARRAY_OF_7, first_six[1:], self._packer.pack_array_header(len(pieces) // 3), *pieces]
-        )
+        pieces = [_ARRAY_OF_7 + first_six[1:] + self._packer.pack_array_header(len(batches))]
+        for store, batch in batches.items():
+            pieces.append(heads[store])
+            pieces.append(batch.packed())
+        return b"".join(pieces)
+
+
+def _may_have_dropped(applied: Applied) -> bool:
+    """Drops that removed nothing need not be replayed."""
+    return not isinstance(applied, Changes) or applied.dropped > 0

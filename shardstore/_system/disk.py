@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ T = TypeVar("T")
 _FIRST_LOAN_SECONDS = 0.001
 _LOAN_SECONDS = 0.0001
 _SECONDS_BETWEEN_LOANS = 0.001
+_SECONDS_BETWEEN_LOANS_MAX = 0.016
 
 
 class DiskThread:
@@ -37,13 +39,18 @@ class DiskThread:
         call.add_done_callback(lambda _: ended.release())
         if not ended.acquire(timeout=_FIRST_LOAN_SECONDS if is_awaited else _LOAN_SECONDS):
             call.add_done_callback(lambda _: loop.call_soon_threadsafe(woken.fire))
+            pause = _SECONDS_BETWEEN_LOANS
             while not call.done():
-                timer = loop.call_later(_SECONDS_BETWEEN_LOANS, woken.fire)
+                timer, worked = loop.call_later(pause, woken.fire), time.thread_time()
                 try:
                     await woken.wait()
                 finally:
                     timer.cancel()
-                ended.acquire(timeout=_LOAN_SECONDS)
+                if time.thread_time() - worked < pause / 4:  # an idle loop starves nobody, and should rest
+                    pause = min(pause * 4, _SECONDS_BETWEEN_LOANS_MAX)
+                else:
+                    pause = _SECONDS_BETWEEN_LOANS
+                    ended.acquire(timeout=_LOAN_SECONDS)
         return call.result()
 
     async def iterate(self, items: Iterator[T]) -> AsyncGenerator[T]:

@@ -20,7 +20,7 @@ from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
 from shardstore._core.schema import Schema
 from shardstore._core.shards import ledger
 from shardstore._core.shards.routing import places_by_shard, shard_of
-from shardstore._core.structures import Counts
+from shardstore._core.structures import Batch, Counts
 from shardstore._core.wire.batches import SplitBatch
 from shardstore._core.wire.lists import ListReceiver
 from shardstore._core.wire.outcomes import SplitChanges, outcomes_from_wire
@@ -72,7 +72,7 @@ class RemoteShards:
         self._counts = [[Counts()] * len(mailboxes) for _ in schemas]
         self._tip_sizes = [0] * len(schemas)
 
-    def seal(self, job: BlockJob, store: int, listener: Listener) -> None:
+    def seal(self, job: BlockJob, store: int, batch: Batch, listener: Listener) -> None:
         self._apply(job, [store], listener, lambda: None)
 
     def commit(self, job: BlockJob, unsealed: list[int], listener: Listener) -> None:

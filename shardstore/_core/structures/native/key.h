@@ -67,10 +67,23 @@ static inline bool starts_with(Key key, Key prefix) {
 
 static inline bool same_key(Key one, Key other) { return one.length == other.length && starts_with(one, other); }
 
+#define POWER_4 (33u * 33 * 33 * 33)
+
+static inline bool is_ascii_without_colon(uint64_t word) {
+    const uint64_t ones = 0x0101010101010101ULL;
+    return !((word | ((word ^ ones * ':') - ones)) & ones * 0x80);
+}
+
 /* The hash of docs/protocol.md, over the code points of the first segment. */
 static inline uint32_t route_of(Key key, uint32_t seed) {
     const uint8_t *at = (const uint8_t *)key.bytes, *end = at + key.length;
     uint32_t state = seed;
+    /* Eight characters at a time, so that their multiplications overlap. An address has 42. */
+    for (; end - at >= 8 && is_ascii_without_colon(word_at((const char *)at)); at += 8) {
+        uint32_t early = ((at[0] * 33u + at[1]) * 33 + at[2]) * 33 + at[3];
+        uint32_t late = ((at[4] * 33u + at[5]) * 33 + at[6]) * 33 + at[7];
+        state = state * (POWER_4 * POWER_4) + (early * POWER_4 + late);
+    }
     while (at < end && *at != ':') {
         uint32_t code = *at++;
         if (code >= 0xc0) {
