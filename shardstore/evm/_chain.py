@@ -177,6 +177,6 @@ async def open_chain(source: object, rpc: object = None, **options: Any) -> Asyn
     async with (
         (follower.shared if follower else shared).use(),
         shared.use() as connection,
-        aclosing(Lookups(connection)) as lookups,
+        aclosing(Lookups(connection, follower is not None)) as lookups,
     ):
         yield Chains(lookups, follower)

@@ -7,9 +7,13 @@ from shardstore.evm._log import Log
 
 
 def has_topics(topics: Sequence[str], wanted: Sequence[Container[str] | None]) -> bool:
+    if len(wanted) == 1 and wanted[0] is not None:
+        return bool(topics) and topics[0] in wanted[0]
     if len(topics) < len(wanted):
         return False
-    return all(some is None or topic in some for topic, some in zip(topics, wanted, strict=False))
+    return not wanted or all(
+        some is None or topic in some for topic, some in zip(topics, wanted, strict=False)
+    )
 
 
 def creations(factory: Factory) -> Filter:

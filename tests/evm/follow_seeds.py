@@ -18,6 +18,8 @@ from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
+import uvloop
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from shardstore import evm
@@ -40,7 +42,7 @@ class Scenario:
         chance = self.chance = random.Random(seed)
         self._density = chance.choice((0.02, 0.1, 0.5))
         self.chain = MockChain(chance.choice((0.25, 2, 12)))
-        self.chain.mine(*self._blocks(chance.choice((40, 200, 400, 900))))
+        self.chain.mine(*self._blocks(chance.choice((30, 100, 200, 200, 300, 500))))
         self.first = chance.choice((0, 0, self.chain.head // 3))
         self.changes, self.last = [], self.chain.head
         highest = self.last
@@ -174,4 +176,4 @@ if __name__ == "__main__":
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0)
     arguments = parser.parse_args()
-    sys.exit(asyncio.run(main(arguments.first, arguments.count)))
+    sys.exit(uvloop.run(main(arguments.first, arguments.count)))

@@ -72,7 +72,10 @@ async def test_a_symbol_is_text_whether_it_is_a_string_or_bytes32(real):
     ("code", "message"),
     [
         (returning(b"", "fd"), "revert"),
-        (returning(bytes.fromhex("08c379a0") + encode(["string"], ["rate limit"]), "fd"), "rate limit"),
+        (
+            returning(bytes.fromhex("08c379a0") + encode(["string"], ["rate limit\x1b"]), "fd"),
+            r"rate limit\?",
+        ),
         ("0xfe", "Opcode"),
         ("0x600556", "Jump"),
         ("0x5b5f56", "[Gg]as"),

@@ -42,6 +42,16 @@ async def test_a_child_counts_from_the_start_of_its_block_and_a_rivals_is_not_do
         assert values(await collect(node, filters=FILTERS, first_block=4)) == []
 
 
+@pytest.mark.parametrize("bloom", [None, "00", "ff"])
+async def test_the_checks_download_no_rivals_logs_from_a_busy_chain(bloom):
+    busy = ([ping(0x20, 1), *[ping(0x10, 2)] * (n % 7 == 0)] for n in range(200))
+    async with MockNode(MockChain().mine([create(0x10), create(0x20, RIVAL)], *busy)) as node:
+        honest = node.header
+        node.header = lambda block: honest(block) | ({"logsBloom": "0x" + bloom * 256} if bloom else {})
+        assert values(await collect(node, filters=FILTERS)) == [0x10, *[2] * 29]
+    assert {log["address"] for log in node.logs_served} == {MAKER, address(0x10)}
+
+
 async def test_an_orphaned_child_stops_counting():
     chain, blocks = MockChain().mine([create(0x10)], [create(0x11), ping(0x11, 1)]), []
     async with MockNode(chain) as node:

@@ -84,6 +84,36 @@ async def test_a_pruned_node_is_passed_over(nodes):
     assert seen(await collect(nodes)) == nodes[0].chain.expected()
 
 
+async def test_a_pruned_node_is_not_taken_back_below_its_first_logs(nodes):
+    chain, blocks = nodes[0].chain.reorg(100, *(LOG * (n in (65, 700, 1500)) for n in range(1, 2000))), []
+    honest = nodes[0].eth_getLogs
+    nodes[0].eth_getLogs = lambda *params: [
+        log for log in honest(*params) if int(log["blockNumber"], 16) > 1000
+    ]
+    async for block in follow(nodes, last_block=chain.head, concurrency=1):
+        blocks.append(block)
+        await asyncio.sleep(0.07 * (block[0].number < 700))
+    assert seen(blocks) == chain.expected()
+
+
+async def test_a_bloom_that_no_node_bears_out_does_not_stop_the_run(nodes, caplog):
+    nodes[0].chain.mine(*[[]] * 80, LOG)
+    for node in nodes:
+        node.header = lambda block, honest=node.header: (
+            honest(block) | {"logsBloom": "0x" + "ff" * 255 + "fe"}
+        )
+    assert seen(await collect(nodes)) == nodes[0].chain.expected()
+    assert any("logs may be missing" in text for text in warnings_in(caplog))
+
+
+async def test_nodes_that_refuse_batches_are_told_apart_too(nodes):
+    for node in nodes:
+        node.respond = lambda body, honest=node.respond: (
+            Reply(status=400) if type(body) is list else honest(body)
+        )
+    assert seen(await collect(nodes, first_block=98)) == nodes[0].chain.expected(first=98)
+
+
 @pytest.mark.parametrize("difference", ["chain id", "genesis"])
 async def test_a_node_of_another_chain_is_refused_before_the_first_block(nodes, difference):
     if difference == "genesis":

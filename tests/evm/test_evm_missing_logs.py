@@ -14,8 +14,10 @@ TOKEN, OTHER = address(0x11), address(0x22)
 TOPIC = word(0xA)
 
 
-def chain_of(length, every=1, seconds=12, size=1):
-    blocks = ([Emitted(TOKEN, (TOPIC,), n)] * size * (n % every == 0) for n in range(1, length + 1))
+def chain_of(length, every=1, seconds=12, size=1, quiet=0):
+    blocks = (
+        [Emitted(TOKEN, (TOPIC,), n)] * size * (n % every == 0 and n > quiet) for n in range(1, length + 1)
+    )
     return MockChain(seconds).mine(*blocks)
 
 
@@ -110,15 +112,15 @@ async def test_wrong_blooms_never_stop_a_run(caplog, bloom, warnings):
     assert len(warnings_in(caplog)) == warnings
 
 
-@pytest.mark.parametrize("every", [1, 10, 150])
+@pytest.mark.parametrize(("quiet", "every"), [(0, 1), (0, 10), (0, 150), (555, 10)])
 @pytest.mark.parametrize("says_so_for_any_address", [False, True])
-async def test_pruned_receipts_draw_one_warning(caplog, every, says_so_for_any_address):
+async def test_pruned_receipts_draw_one_warning(caplog, quiet, every, says_so_for_any_address):
     def pruned(wanted, logs):
         if says_so_for_any_address and "address" not in wanted and logs and number_of(logs[0]) <= 700:
             raise RpcError(-32000, "old data not available due to pruning")
         return [log for log in logs if number_of(log) > 700]
 
-    async with MockNode(chain_of(1000, every)) as node:
+    async with MockNode(chain_of(1000, every, quiet=quiet)) as node:
         change_logs(node, pruned)
         await collect(node, address=TOKEN)
         (warning,) = warnings_in(caplog)

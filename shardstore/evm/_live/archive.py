@@ -15,6 +15,7 @@ from typing import NamedTuple
 import msgpack
 
 from shardstore import Clock
+from shardstore.evm._live.block_audit import Doubts
 from shardstore.evm._live.cache import Cache
 from shardstore.evm._live.query import Query
 from shardstore.evm._live.replies import Finds, Found
@@ -87,7 +88,8 @@ def _header_key(number: int) -> bytes:
 
 
 class Archive:
-    def __init__(self, cache: Cache, wanted: Sequence[Query]) -> None:
+    def __init__(self, cache: Cache, wanted: Sequence[Query], doubts: Doubts) -> None:
+        self._doubts = doubts
         self._cache = cache
         self._wanted = wanted
         self._spans: dict[Query, list[Span]] | None = None
@@ -96,7 +98,6 @@ class Archive:
         self._held_bytes = 0
         self._names: dict[tuple[bytes | None, Query], bytes] = {}
         self._written: list[bytes] = []
-        self._is_doubted = False
 
     @property
     def final(self) -> int:
@@ -104,7 +105,7 @@ class Archive:
 
     @property
     def is_keeping(self) -> bool:
-        return self._cache.is_on and not self._is_doubted
+        return self._cache.is_on and not self._doubts.is_raised
 
     async def load(self) -> None:
         """Lists the spans that may help, once."""
@@ -190,13 +191,10 @@ class Archive:
             if record.first < number:
                 self.hold(record.before(number))
 
-    def doubt(self) -> None:
-        """A node's replies may not have been whole, and a later run would use them without a warning."""
-        self._is_doubted = True
-
     async def write(self, canonical: int) -> None:
         """Writes the held records that are final. Those up to block `canonical` are no orphans."""
-        if self._is_doubted:
+        if self._doubts.is_raised:
+            # A later run would use these logs without a warning.
             self._held.clear()
             written, self._written = self._written, []
             return await self._cache.delete(written)

@@ -11,6 +11,7 @@ import anyio
 import httpx
 
 from shardstore import Clock
+from shardstore.evm._live.block_audit import Doubts
 from shardstore.evm._live.cache import Cache
 from shardstore.evm._live.endpoint import Endpoint
 from shardstore.evm._live.node import Node
@@ -30,8 +31,8 @@ class Access:
 
 class Connection:
     def __init__(self, access: Access, client: httpx.AsyncClient) -> None:
-        self.on_doubt: Callable[[], None] = lambda: None
-        self.pool = Pool(access.endpoints, client, access.manners, lambda: self.on_doubt())
+        self.doubts = Doubts()
+        self.pool = Pool(access.endpoints, client, access.manners, self.doubts)
         self.cache = Cache(access.cache)
         self.transactions = Transactions(self.cache)
 

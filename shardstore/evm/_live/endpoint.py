@@ -58,4 +58,5 @@ class Endpoint:
         for part in sorted({*parts, *map(unquote, parts)}, key=len, reverse=True):
             if len(part) >= _KEY_CHARACTERS_MIN:
                 clean = clean.replace(part, "...")
-        return " ".join(clean.split())[:300]
+        # A contract chooses the words of its revert, and they may end on a terminal.
+        return "".join(one if one.isprintable() else "?" for one in " ".join(clean.split())[:300])

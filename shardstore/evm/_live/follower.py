@@ -81,7 +81,7 @@ class Follower:
 
 class _Run:
     def __init__(self, plan: Plan, connection: Connection, dropped: list[Clock]) -> None:
-        self.connection = connection
+        self._connection = connection
         self._plan = plan
         self._dropped = dropped
         self._pool = connection.pool
@@ -129,8 +129,8 @@ class _Run:
             _queries([*own, *made]), fewest(of_children), True, plan.every_block, plan.transactions
         )
         self._order_of_creations = Order(_queries(made), needs_times=False)
-        self._archive = Archive(self.connection.cache, [*self._order.queries, *self._order.of_children])
-        self.connection.on_doubt = self._archive.doubt
+        wanted = [*self._order.queries, *self._order.of_children]
+        self._archive = Archive(self._connection.cache, wanted, self._connection.doubts)
         self._is_begun = True
 
     async def blocks(self) -> Blocks:
@@ -170,7 +170,7 @@ class _Run:
             self._begin(target)
         if self._plan.last_block is not None:
             target = min(target, self._plan.last_block)
-        has_advanced = await self.connection.advance_cache(node, head.clock)
+        has_advanced = await self._connection.advance_cache(node, head.clock)
         await self._archive.load()
         if self._dropped:
             is_checked = False
@@ -182,8 +182,8 @@ class _Run:
             if is_reorg or not is_checked:
                 self._rewind()
             if is_reorg and self._position <= self._archive.final:
-                self.connection.cache.look_soon()
-                await self.connection.advance_cache(node, head.clock)
+                self._connection.cache.look_soon()
+                await self._connection.advance_cache(node, head.clock)
             given = self._trail.given
             if given and given[-1].number <= head.clock.number:
                 await self._archive.write(self._position - 1)
@@ -242,7 +242,7 @@ class _Run:
         await asyncio.sleep(self._pool.manners.poll_seconds)
 
     def _prefetcher(self, order: Order, node: Node, head: Header, start: int, target: int) -> Prefetcher:
-        transactions = self.connection.transactions
+        transactions = self._connection.transactions
         fetcher = Fetcher(order, node, head, self._archive, self._candidates, Frontier(start), transactions)
         return Prefetcher(fetcher, target)
 
@@ -286,7 +286,7 @@ class _Run:
                         f"a child was found after the logs up to block {segment.end} were fetched"
                     )
                 await self._keep(segment)
-                self.connection.transactions.hold(segment.transactions)
+                self._connection.transactions.hold(segment.transactions)
                 self._failures = 0
                 self._pool.served(node)
                 blocks = segment.blocks

@@ -44,7 +44,10 @@ class Lookup(NamedTuple):
 
 
 class Lookups:
-    def __init__(self, connection: Connection) -> None:
+    """`is_followed` if the blocks come from a node, whose chain may have become shorter since."""
+
+    def __init__(self, connection: Connection, is_followed: bool) -> None:
+        self._is_followed = is_followed
         self._connection = connection
         self._answers: dict[Lookup, Any] = {}
         self._waiters: dict[Lookup, list[asyncio.Future[Any]]] = {}
@@ -171,7 +174,7 @@ class Lookups:
                 rival = headers[clock.number]
                 is_orphan = not rival or not is_named(clock, rival.clock.id)
             else:
-                is_orphan = is_last_try and not node.rpc.has_spare()
+                is_orphan = is_last_try and self._is_followed and not node.rpc.has_spare()
             if is_orphan:
                 problem = f"Block {clock.number}, {clock.id}, is not on the chain at {node.endpoint}."
                 self._settle(lookup, Orphaned(problem), unanswered)

@@ -1,12 +1,12 @@
 """One URL's headers and logs, asked for in sizes that its provider accepts."""
 
 import logging
-from collections.abc import Callable
 
 from shardstore.errors import UnavailableError
-from shardstore.evm._live.block_audit import FEW_BLOCKS, BlockAudit
+from shardstore.evm._live.block_audit import FEW_BLOCKS, BlockAudit, Doubts
 from shardstore.evm._live.headers import Headers, View
 from shardstore.evm._live.limit import Limit
+from shardstore.evm._live.pruning import PruningProbe
 from shardstore.evm._live.query import Query
 from shardstore.evm._live.range_audit import RangeAudit
 from shardstore.evm._live.refusals import Cause, Refused, Unsettled
@@ -30,15 +30,16 @@ class TooManyLogs(UnavailableError):
 
 
 class Node:
-    def __init__(self, rpc: Rpc, on_doubt: Callable[[], None]) -> None:
+    def __init__(self, rpc: Rpc, doubts: Doubts) -> None:
         self.rpc = rpc
         self.endpoint = rpc.endpoint
         self.headers = Headers(rpc)
         self.width = Limit(RANGE_BLOCKS_FIRST, RANGE_BLOCKS_MAX)
         self.needs_addresses_until = 0.0
         self._values = Limit(LIST_VALUES_MAX, LIST_VALUES_MAX)
-        self._blocks = BlockAudit(rpc, self.headers, on_doubt)
-        self._ranges = RangeAudit(rpc, self.headers, self._blocks)
+        self._blocks = BlockAudit(rpc, self.headers, doubts)
+        self._probe = PruningProbe(self.headers, self._blocks)
+        self._ranges = RangeAudit(rpc, self.headers, self._blocks, self._probe)
 
     @property
     def is_suspect(self) -> bool:
@@ -47,8 +48,6 @@ class Node:
 
     async def logs(self, query: Query, start: int, end: int, view: View) -> tuple[int, Finds]:
         """The logs from `start` to `end`, or to an earlier block if so many are refused; and that block."""
-        if not view.is_recent:
-            await self._blocks.probe(start, view.head.number)
         answers: list[Finds] = []
         waiting = [query]
         while waiting:
@@ -68,6 +67,8 @@ class Node:
 
     async def _part(self, query: Query, start: int, end: int, view: View) -> tuple[int, Finds] | None:
         """`None` if the query's lists must be split."""
+        if not view.is_recent:
+            await self._probe.start_at(query, start, view.head.number)
         is_by_hash = view.is_recent and (end - start < FEW_BLOCKS or not self.width.may_take(end - start + 1))
         while True:
             if not view.is_recent:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +14,9 @@ import httpx
 from shardstore import Clock
 from shardstore.errors import InputError, UnavailableError
 from shardstore.evm import _values
+from shardstore.evm._live.block_audit import Doubts
 from shardstore.evm._live.endpoint import Endpoint
-from shardstore.evm._live.headers import header_call, header_of
+from shardstore.evm._live.headers import Headers, header_call, header_of
 from shardstore.evm._live.node import Node
 from shardstore.evm._live.refusals import Denied, Refused, Unsettled
 from shardstore.evm._live.rpc import Manners, Need, Rpc
@@ -58,11 +59,11 @@ class Pool:
         endpoints: Sequence[Endpoint],
         client: httpx.AsyncClient,
         manners: Manners,
-        on_doubt: Callable[[], None],
+        doubts: Doubts,
     ) -> None:
         self.manners = manners
         self.nodes = [
-            Node(Rpc(endpoint, client, manners, partial(self._has_spare, at)), on_doubt)
+            Node(Rpc(endpoint, client, manners, partial(self._has_spare, at)), doubts)
             for at, endpoint in enumerate(endpoints)
         ]
         self._standings = {node: _Standing() for node in self.nodes}
@@ -191,17 +192,17 @@ class Pool:
 
 
 async def _identity(rpc: Rpc) -> Identity:
-    replies = await rpc.call_many([("eth_chainId", ()), header_call(0)], Need.OPTIONAL)
+    calls = [("eth_chainId", ()), header_call(0)]
+    replies = await rpc.call_many(calls, Need.OPTIONAL)
+    if any(isinstance(reply, Refused) and reply.code is None for reply in replies):
+        # Asked for something that is required, a node that is down or rejects the key says so.
+        await Headers(rpc).latest()
+        replies = await rpc.call_many(calls, Need.OPTIONAL)
     chain_id = genesis = None
     with suppress(_values.BadValue):
         chain_id = _values.integer(replies[0])
     with suppress(Unsettled):
         genesis = header_of(replies[1], 0).clock.id
-    for reply in replies:
-        is_final = not isinstance(reply, Refused) or reply.code is not None
-        if not is_final or (chain_id is None and genesis is None):
-            # Asked as something required, a node that rejects the key or is down says so.
-            with suppress(Refused):
-                await rpc.call("eth_chainId")
-            raise Unsettled(f"the node does not tell which chain it serves: {reply}")
+    if chain_id is None and genesis is None:
+        raise Unsettled(f"the node does not tell which chain it serves: {replies[0]}")
     return Identity(chain_id, genesis)

@@ -14,6 +14,7 @@ from typing import Any
 from shardstore import Clock
 from shardstore.evm._live.block_audit import BlockAudit
 from shardstore.evm._live.headers import LAG_RETRIES, Branch, Headers, View, header_call, header_of
+from shardstore.evm._live.pruning import PruningProbe
 from shardstore.evm._live.query import Query
 from shardstore.evm._live.refusals import Cause, Refused, Unsettled
 from shardstore.evm._live.replies import Finds, finds_of
@@ -41,7 +42,8 @@ def _count(finds: Finds, number: int) -> int:
 class RangeAudit:
     """Its methods raise `Refused` where a narrower range, or asking by hash, may do better."""
 
-    def __init__(self, rpc: Rpc, headers: Headers, blocks: BlockAudit) -> None:
+    def __init__(self, rpc: Rpc, headers: Headers, blocks: BlockAudit, probe: PruningProbe) -> None:
+        self._probe = probe
         self._rpc = rpc
         self._headers = headers
         self._blocks = blocks
@@ -51,7 +53,7 @@ class RangeAudit:
 
     async def old(self, query: Query, start: int, end: int, view: View) -> Finds:
         finds = await self._agreed(query, start, end, view)
-        await self._blocks.probe_before(finds)
+        await self._probe.look_before(finds)
         margin = await self._margin_start(view.head)
         empty = range(max(finds, default=start - 1) + 1, end + 1)
         near = range(max(empty.start, margin), end + 1)

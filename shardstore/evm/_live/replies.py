@@ -212,8 +212,8 @@ def narrowed(finds: Finds, select: Callable[[list[Log]], list[Log]]) -> Finds:
 
 def numbered(logs: list[Log]) -> list[Log]:
     """One block's logs with their final ordinals: by position, where indexes do not give the order."""
+    if logs and logs[0].ordinal >= _LATE:
+        logs = [log._replace(ordinal=log.log_index + 1) for log in logs]
     if len(logs) > 1 and (logs[-1].ordinal >= _LATE or not _rise(logs)):
         return [log._replace(ordinal=position) for position, log in enumerate(logs, 1)]
-    if logs and logs[0].ordinal >= _LATE:
-        return [logs[0]._replace(ordinal=logs[0].log_index + 1)]
     return logs

@@ -176,7 +176,8 @@ class Rpc:
             may_be_size = trouble.cause not in _PASSING or (trouble.cause is Cause.RATE and len(calls) > 1)
             is_for_caller = may_be_size and (need is not Need.REQUIRED or trouble.code is not None)
             is_repeated = failures > min(1, self.manners.retries) or trouble.is_timeout
-            if is_for_caller and is_repeated and self._has_answered:
+            is_for_caller &= self._has_answered or len(calls) > 1
+            if is_for_caller and is_repeated:
                 raise Refused(str(trouble), trouble.cause, trouble.code)
             method = calls[0][0]
             if failures > self._retries(trouble):
@@ -188,7 +189,7 @@ class Rpc:
             facts = {"problem": str(trouble), "method": method, "seconds": round(seconds, 2)}
             if trouble.cause is Cause.RATE:
                 self.warn("waiting out a rate limit", **facts, remedy="Set requests_per_second below it.")
-            elif is_for_caller and self._has_answered:
+            elif is_for_caller:
                 report(logging.DEBUG, "retrying a call", **facts)
             else:
                 self.warn("retrying a call", **facts)

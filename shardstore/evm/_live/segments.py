@@ -15,6 +15,7 @@ from shardstore.evm._live.query import Query
 from shardstore.evm._live.refusals import Denied, Unsettled
 from shardstore.evm._live.replies import Finds, merged, narrowed
 from shardstore.evm._live.tasks import together
+from shardstore.evm._live.trail import REMEMBERED_BLOCKS
 from shardstore.evm._live.transactions import Transaction, Transactions, Wanted
 from shardstore.evm._log import Log
 
@@ -100,7 +101,8 @@ class Fetcher:
         if end == head.number:
             view.branch.note(end, self.head)
         draft = _Draft(start, end, view)
-        is_settled = view.is_recent or end <= self.archive.final
+        # Recent blocks are linked one by one, and no reorg that can be undone reaches very old ones.
+        is_settled = view.is_recent or end <= max(self.archive.final, head.number - REMEMBERED_BLOCKS)
         if not view.is_recent:
             await self._clocks(draft, [end, start])
             anchors = [one.number for one in await self._bounds(draft)]
