@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import shardstore
-from benchmarks import backfill, decoding, files, graphs, growth, node, reads, writes
+from benchmarks import backfill, children, decoding, files, graphs, growth, node, reads, writes
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -26,6 +26,7 @@ SECTIONS = {
     "workers": backfill.workers,
     "files": files.log_files,
     "decoding": decoding.events,
+    "children": children.more_children,
 }
 
 

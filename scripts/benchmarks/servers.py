@@ -59,6 +59,17 @@ def durable_node(stores: list[Store[Any]], shards: int = 2) -> Iterator[Node]:
 
 
 @contextmanager
+def generated_chain(children: int, events: int) -> Iterator[str]:
+    """Yields the URL of its mock JSON-RPC node."""
+    command = [sys.executable, "-P", "-m", "benchmarks.rpc_node", str(children), str(events)]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _running(command, Path(folder, "log"), "serving") as (_, line),
+    ):
+        yield line.split()[1]
+
+
+@contextmanager
 def redis_server(folder: str, durable: bool) -> Iterator[str]:
     """Yields its Unix socket."""
     socket = f"{folder}/redis.sock"
