@@ -13,7 +13,7 @@ import random
 import sys
 import tempfile
 from collections import Counter
-from contextlib import AsyncExitStack, aclosing, contextmanager
+from contextlib import AsyncExitStack, aclosing, contextmanager, nullcontext
 from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -26,7 +26,7 @@ from shardstore import evm
 from shardstore.errors import ShardstoreError
 from support.misbehaving_node import Habits, MisbehavingNode
 from support.mock_chain import Emitted, MockChain, address, seen, standing, word
-from support.mock_node import MockNode, follow
+from support.mock_node import MockNode, follow, without_sockets
 
 CREATED = evm.Event("Created(address child)")
 FACTORY, RIVAL = address(0xF1), address(0xF2)
@@ -175,5 +175,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--no-sockets", action="store_true", help="Skip HTTP, which is much quicker.")
     arguments = parser.parse_args()
-    sys.exit(uvloop.run(main(arguments.first, arguments.count)))
+    with without_sockets(random.Random(0)) if arguments.no_sockets else nullcontext():
+        sys.exit(uvloop.run(main(arguments.first, arguments.count)))

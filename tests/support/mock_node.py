@@ -6,7 +6,12 @@ A test makes it misbehave by replacing a method with a function, which may call 
 import asyncio
 import json
 import logging
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from typing import ClassVar
+from unittest.mock import patch
+from weakref import WeakValueDictionary
+
+import httpx
 
 from shardstore import evm
 from support.mock_chain import address, matches, word
@@ -44,7 +49,25 @@ def warnings_in(caplog):
     return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
 
 
+@contextmanager
+def without_sockets(chance):
+    """Hands httpx's requests straight to the mock nodes, which is much quicker."""
+
+    async def send(client, request, **options):
+        for _ in range(chance.randrange(4)):  # so that requests overtake each other
+            await asyncio.sleep(0)
+        reply, content = await MockNode.serving[request.url.port].exchange(json.loads(request.content))
+        if reply.hang_up:
+            raise httpx.RemoteProtocolError("Server disconnected")
+        return httpx.Response(reply.status, headers=reply.headers, content=content)
+
+    with patch.object(httpx.AsyncClient, "send", send):
+        yield
+
+
 class MockNode:
+    serving: ClassVar = WeakValueDictionary()
+
     def __init__(self, chain, *, final_depth=64, has_times=True, chain_id=1):
         self.chain = chain
         self.final_depth = final_depth
@@ -60,7 +83,8 @@ class MockNode:
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        port = self._server.sockets[0].getsockname()[1]
+        self.url, self.serving[port] = f"http://127.0.0.1:{port}", self
         return self
 
     async def __aexit__(self, *error):
@@ -75,16 +99,19 @@ class MockNode:
             while True:
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
                 body = json.loads(await reader.readexactly(int(head.split(b"content-length:")[1].split()[0])))
-                self.requests.append(body)
-                reply = self.respond(body)
-                await self.travel(reply)
+                reply, content = await self.exchange(body)
                 if reply.hang_up:
                     break
-                content = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
                 fields = {**reply.headers, "content-length": len(content)}
                 lines = [f"HTTP/1.1 {reply.status} Status", *(f"{name}: {fields[name]}" for name in fields)]
                 writer.write("\r\n".join([*lines, "", ""]).encode() + content)
         writer.close()
+
+    async def exchange(self, body):
+        self.requests.append(body)
+        reply = self.respond(body)
+        await self.travel(reply)
+        return reply, reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
 
     async def travel(self, reply):
         await asyncio.sleep(reply.delay_seconds)
