@@ -169,6 +169,15 @@ async def test_chains_that_share_a_folder_do_not_mix(tmp_path, other):
                 assert bool(node.logs_served) != is_cached
 
 
+async def test_a_run_at_a_node_that_lags_costs_later_runs_nothing(tmp_path):
+    async with MockNode(chain_of(100), final_depth=0) as node, MockNode(chain_of(50), final_depth=0) as late:
+        await collect(node, cache=tmp_path)
+        assert seen(await collect(late, cache=tmp_path)) == late.chain.expected()
+        forget(node)
+        assert seen(await collect(node, cache=tmp_path)) == node.chain.expected()
+        assert not node.logs_served
+
+
 async def test_a_reorg_of_final_blocks_during_a_run_is_not_hidden_by_the_cache(tmp_path, caplog):
     chain, blocks = chain_of(100), []
     async with MockNode(chain, final_depth=0) as node:

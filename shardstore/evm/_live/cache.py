@@ -155,7 +155,8 @@ class Cache:
         ids = {final.number: final.id}
         headers = await node.headers.numbered(sorted({one.number for one in candidates} - {final.number}))
         ids |= {number: header and header.clock.id for number, header in headers.items()}
-        match = next((one for one in candidates if ids[one.number] == one.id), None)
+        # The oldest has the most. A younger one of the same chain was begun at a node that lagged.
+        match = min((one for one in candidates if ids[one.number] == one.id), default=None)
         if mine and not match:
             # Unless this node only lags, the history has become another chain's.
             if candidates:

@@ -34,7 +34,10 @@ _SCHEMA = (
 
 
 class History(NamedTuple):
-    """One line of blocks, by its top. Test chains and forks share a chain id and genesis, but not this."""
+    """One line of blocks, by its top. Test chains and forks share a chain id and genesis, but not this.
+
+    Names sort by age.
+    """
 
     name: bytes
     number: int
@@ -142,7 +145,7 @@ class CacheFile:
                 for old in now[HISTORIES_MAX - 1 :]:
                     db.execute("DELETE FROM histories WHERE name = ?", [old.name])
                     db.execute("DELETE FROM items WHERE key BETWEEN ? AND ?", [old.name, old.name + b"\xff"])
-            name = name or secrets.token_bytes(8)
+            name = name or (time.time_ns() // 10**6).to_bytes(6) + secrets.token_bytes(4)
             top = _sealed(name, msgpack.packb([number, id]))
             db.execute(
                 "INSERT OR REPLACE INTO histories VALUES (?, ?, ?, ?)", [chain, name, top, time.time()]
