@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar, overload
 
 from shardstore._actors.engine import READS_BETWEEN_YIELDS, Engine
 from shardstore._actors.interfaces import Pin, view_closed
 from shardstore._api.arguments import key_range, keys_to_read
+from shardstore._api.scan import Scan
 from shardstore._core.presenting import presented
 from shardstore._core.schema import Schema
 from shardstore._core.shards.group import nowhere
@@ -84,15 +85,14 @@ class Table(Generic[V]):
 
         The whole scan sees the block that was the head when it began, however long it takes.
         """
-        return self._entries(key_range(prefix, start, stop, reverse, limit))
+        return Scan(self._pages(key_range(prefix, start, stop, reverse, limit)))
 
-    async def _entries(self, wanted: KeyRange) -> AsyncGenerator[tuple[str, V]]:
+    async def _pages(self, wanted: KeyRange) -> AsyncGenerator[Iterator[tuple[str, V]]]:
         self._check_open()
         await self._engine.pace(_READS_OF_A_SCAN)
         async with aclosing(self._engine.reads.pages(self._pin, self._schema.index, wanted)) as pages:
             async for keys, values in pages:
-                for entry in zip(keys, presented(self._schema.present_once, values), strict=True):
-                    yield entry
+                yield zip(keys, presented(self._schema.present_once, values), strict=True)
                 self._check_open()
 
     async def _read(self, keys: object) -> list[object]:

@@ -3,7 +3,7 @@
 import json
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from decimal import Decimal
 
 import pytest
@@ -22,6 +22,7 @@ from shardstore import (
 from shardstore._storage.folders import back_up
 from support import counting
 from support.blocks import commit, contents, mirror
+from support.nodes import node_here
 from support.paths import shared
 
 NUMBERS = Store("numbers")
@@ -171,3 +172,50 @@ async def test_closing_trims_a_log_that_was_not_yet_due(tmp_path):
             await commit(db, number, (0, "set", f"blob:{number}", bytes(200_000)), store="last")
         assert log_rows() == 20
     assert log_rows() == 2
+
+
+async def test_a_folder_keeps_its_undo_depth_unless_another_is_given(tmp_path):
+    async with shardstore.open([NUMBERS], tmp_path, undo_blocks=1000) as db:
+        for number in range(300):
+            await commit(db, number, wait=False)
+    for options, kept in [({}, 300), ({}, 300), ({"undo_blocks": 5}, 6), ({}, 6)]:
+        async with shardstore.open([NUMBERS], tmp_path, **options) as db:
+            assert len(db.history) == kept
+
+
+@pytest.mark.parametrize("place", ["tasks", "client"])
+async def test_the_keys_of_a_window_whose_length_changed_are_freed(tmp_path, place):
+    minutes, hours = (Store("s", windows=[Window("w", seconds, keep=2)]) for seconds in (60, 3600))
+    async with shardstore.open([minutes], tmp_path) as db:
+        await commit(db, Clock(1, 7200), (0, "add_many", ["w:120", "w:119:a", "w:x"], 1))
+    for stores in ([Store("s")], [hours]):  # neither opening applies a block
+        async with shardstore.open(stores, tmp_path):
+            pass
+    async with AsyncExitStack() as stack:
+        if place == "client":
+            opening = shardstore.connect(
+                await stack.enter_async_context(node_here([hours], path=str(tmp_path)))
+            )
+        else:
+            opening = shardstore.open([hours], tmp_path)
+        db = await stack.enter_async_context(opening)
+        for _ in range(2):  # the second time after an undo has brought them back
+            await db.undo(1)
+            async with db.block(Clock(2, 7212)) as block:
+                assert await block["s"].get("w:120") is None
+                block["s"].add(1, "w:2", 1)
+            assert [delta.key for delta in block.deltas("s").operation("delete")] == ["w:119:a", "w:120"]
+            await commit(db, Clock(3, 7224), (1, "add", "w:2", 1))
+    async with shardstore.open([hours], tmp_path) as db:
+        await commit(db, Clock(4, 7236))
+        assert await contents(db) == {"w:2": 2, "w:x": 1}
+
+
+async def test_the_last_event_outlives_a_snapshot_even_without_undo_history(tmp_path):
+    async with shardstore.open(counting.STORES, tmp_path, undo_blocks=0) as db:
+        for number in range(12):
+            before = (await db.stats())["position"]
+            await commit(db, number, (0, "set", "blob", bytes(200_000 + number)), store="last")
+    async with shardstore.open(counting.STORES, tmp_path) as db:
+        (delta,) = (await anext(db.subscribe(after=before))).deltas("last")
+        assert (len(delta.old_value), len(db.history)) == (200_010, 1)

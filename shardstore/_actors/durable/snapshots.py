@@ -10,9 +10,9 @@ from shardstore._core.schema import Schema
 from shardstore._core.shards.ranges import KeyRange
 from shardstore._storage.records import Manifest, packed_chunk
 
-LOG_BYTES_MIN = 8 << 20
+LOG_BYTES_MIN = 32 << 20
 TIMES_THE_LATER_LOG = 4
-_BYTES_OF_AN_EVENT = 256  # replaying even an empty block costs about as much as this many bytes
+_BYTES_OF_AN_EVENT = 1024  # replaying even an empty block costs about as much as this many bytes
 
 
 class LogWeight:
@@ -37,8 +37,10 @@ class LogWeight:
             _, size = self._later.popleft()
             self._later_bytes -= size
             self._final_bytes += size
-        worth = max(LOG_BYTES_MIN, TIMES_THE_LATER_LOG * self._later_bytes, coordinator.shards.size())
-        return self._final_bytes * (8 if closing else 1) >= worth
+        worth = max(TIMES_THE_LATER_LOG * self._later_bytes, coordinator.shards.size())
+        if closing:
+            return self._final_bytes > max(LOG_BYTES_MIN // 32, worth // 8)
+        return self._final_bytes >= max(LOG_BYTES_MIN, worth)
 
     def snapshot_begins(self) -> None:
         self._final_bytes = 0

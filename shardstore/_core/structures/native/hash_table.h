@@ -59,14 +59,12 @@ static inline void table_prefetch_bucket(const HashTable *table, uint32_t hash) 
     if (table->count) __builtin_prefetch(home_of(table, hash));
 }
 
-static inline void table_prefetch_entry(const HashTable *table, uint32_t hash) {
-    if (!table->count) return;
+/* The entry that a key with this hash probably has, found without reading any entry; or NULL. */
+static inline Entry *table_guess(const HashTable *table, uint32_t hash) {
+    if (!table->count) return NULL;
     Bucket *bucket = home_of(table, hash);
     uint64_t slots = slots_tagged(bucket, tag_of(hash));
-    if (slots) {
-        __builtin_prefetch(bucket->entries[first_slot(slots)]);
-        __builtin_prefetch((char *)bucket->entries[first_slot(slots)] + 63);
-    }
+    return slots ? bucket->entries[first_slot(slots)] : NULL;
 }
 
 /* There must be room. */

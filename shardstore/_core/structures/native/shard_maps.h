@@ -1,7 +1,6 @@
 /* One store's sorted maps, one for each shard. twin/shard_maps.py says what each method does. */
 
-#define BUCKETS_AHEAD 12
-#define ENTRIES_AHEAD 6
+#define PREFETCH_STEP 3
 
 /* `latest` is the period that was reported last; most new keys share it. */
 typedef struct {
@@ -171,17 +170,29 @@ static inline bool apply_write(Work *work, Batch *batch, const Call *call, Key k
     return put_value(work, entry, key, value);
 }
 
+/* A write reads a bucket, an entry and a value, each found through the one before. Waiting for them in turn
+ * would be most of its cost, so each is asked for some writes ahead. This is one step of that pipeline. */
+static inline void prefetch_for(const ShardMaps *self, const Batch *batch, size_t at) {
+    int stages = kind_of(self->flags) == INT64 ? 2 : 4;
+    for (int stage = 0; stage < stages; stage++, at -= PREFETCH_STEP) {
+        if (at >= batch->write_count) continue;
+        const Write *write = batch->writes + at;
+        const HashTable *table = &self->maps[scaled(write->route, self->shards)].table;
+        Entry *entry = stage ? table_guess(table, write->hash) : NULL;
+        if (!stage) table_prefetch_bucket(table, write->hash);
+        else if (entry && stage == 1) __builtin_prefetch(entry), __builtin_prefetch((char *)entry + 63);
+        else if (entry && stage == 2) value_prefetch(entry->value);
+        else if (entry) value_prefetch_rest(entry->value);
+    }
+}
+
 /* Returns the write that failed, or NULL. `place` counts those before it. */
 static const Write *apply_writes(Work *work, Batch *batch, size_t *place) {
     ShardMaps *self = work->self;
     Counts *counts = work->log->counts;
+    for (size_t at = 0; batch->write_count > 2 && at < PREFETCH_STEP * 4; at++) prefetch_for(self, batch, at);
     FOR_EACH_WRITE(batch, call, write) {
-        size_t at = write - batch->writes;
-        if (at + BUCKETS_AHEAD < batch->write_count) {
-            const Write *far = write + BUCKETS_AHEAD, *near = write + ENTRIES_AHEAD;
-            table_prefetch_bucket(&self->maps[scaled(far->route, self->shards)].table, far->hash);
-            table_prefetch_entry(&self->maps[scaled(near->route, self->shards)].table, near->hash);
-        }
+        prefetch_for(self, batch, write - batch->writes + PREFETCH_STEP * 4);
         work->ordinal = call->ordinal;
         work->shard = shard_of_write(batch, call, write, self->shards);
         if (work->shard != EVERY_SHARD) counts[work->shard].writes++;

@@ -1,0 +1,120 @@
+"""A queued block's failure belongs to its writer: no other task can take it away."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+import shardstore
+from shardstore import Clock, LimitError, Pipeline, Store, UnavailableError
+from shardstore._storage.writer import StateWriter
+from support.blocks import commit, contents
+
+A = Store("a", "add", "int64")
+OVERFLOW = (0, "add_many", ["x", "x"], 2**62)
+
+
+async def drained_by_another_task(db):
+    async def drain():
+        with pytest.raises(LimitError, match="block 3"):
+            await db.drain()
+        await db.drain()
+
+    await asyncio.create_task(drain())
+
+
+async def lose_block_3(db):
+    for number in (1, 2):
+        await commit(db, number, (0, "add", "k", 1), wait=False)
+    await commit(db, 3, OVERFLOW, wait=False)
+
+
+async def test_no_block_commits_over_the_gap(open_db):
+    async with open_db([A]) as db:
+        await lose_block_3(db)
+        await drained_by_another_task(db)
+        for number in (4, 5, 6):
+            with pytest.raises(LimitError, match="block 3"):
+                await commit(db, number, (0, "add", "k", 1))
+        with pytest.raises(LimitError, match="block 3"):
+            await db.undo(5)
+        with pytest.raises(LimitError, match="block 3"):
+            await db.drain()
+        assert (db.head.number, await contents(db)) == (2, {"k": 2})
+        await commit(db, 4)  # now by its own choice
+
+
+async def test_closing_tells_a_writer_that_never_heard(open_db):
+    with pytest.raises(LimitError, match="block 3"):
+        async with open_db([A]) as db:
+            await lose_block_3(db)
+            await drained_by_another_task(db)
+
+
+async def test_a_run_hears_of_it_beside_a_task_that_drains(open_db):
+    pipeline = Pipeline()
+    pipeline.store("add", "int64", name="a")(
+        lambda clock, out: out.add_many(0, ["x"] * 2, 2**62 * (clock.number == 3))
+    )
+
+    async def source():
+        for number in range(1, 11):
+            yield Clock(number), []
+            with suppress(LimitError):
+                await asyncio.create_task(db.drain())
+
+    async with open_db([A]) as db:
+        with pytest.raises(LimitError, match="block 3"):
+            await pipeline.run(db, source())
+        assert db.head.number == 2
+
+
+async def test_the_lost_block_may_be_given_again_once_anyone_has_drained(open_db):
+    async with open_db([A]) as db:
+        await lose_block_3(db)
+        await drained_by_another_task(db)
+        for number in (3, 4):
+            await commit(db, number, (0, "add", "k", 1))
+        assert await contents(db) == {"k": 4}
+
+
+async def test_a_drain_under_a_timeout_is_the_writers_own(open_db):
+    async with open_db([A]) as db:
+        await lose_block_3(db)
+        with pytest.raises(LimitError):
+            await asyncio.wait_for(db.drain(), 30)
+        await commit(db, 4)
+
+
+async def test_a_supervisor_may_drain_and_start_a_new_writer(open_db):
+    async with open_db([A]) as db:
+        await asyncio.create_task(lose_block_3(db))
+        with pytest.raises(LimitError):
+            await db.drain()
+        await asyncio.create_task(commit(db, 4))
+        assert db.head.number == 4
+
+
+async def test_a_writer_that_is_cancelled_as_its_block_fails_leaves_the_failure_behind():
+    async with shardstore.open([A], placement="processes", shards=1) as db:
+        writing = asyncio.create_task(commit(db, 1, OVERFLOW))
+        await asyncio.sleep(0)
+        while (await db._engine.backend.stats())[
+            "queued_blocks"
+        ]:  # the failure is known, its waiter not yet woken
+            await asyncio.sleep(0)
+        writing.cancel()
+        await asyncio.wait([writing])
+        with pytest.raises(LimitError):
+            await (db.drain() if writing.cancelled() else writing)
+
+
+async def test_a_disk_error_is_not_hidden_by_a_later_blocks_failure(tmp_path, monkeypatch):
+    def refuse(self, work):
+        raise OSError("no space left")
+
+    async with shardstore.open([A], tmp_path) as db:
+        monkeypatch.setattr(StateWriter, "write", refuse)
+        await lose_block_3(db)
+        with pytest.raises(UnavailableError, match="no space left"):
+            await db.drain()
