@@ -18,7 +18,8 @@ from shardstore._core.schema import Schema
 from shardstore._core.shards.group import TIP
 from shardstore._model.catalog import Catalog
 from shardstore._model.clock import Clock
-from shardstore._model.store import Store
+from shardstore._model.store import Store, shape_of, with_shape
+from shardstore._model.values.typed_records import checking_builder
 from shardstore._system.turn import Turn
 from shardstore.errors import BlockError, UnavailableError
 
@@ -47,7 +48,7 @@ class Engine:
         self.backend = backend
         self.reads = reads
         self.tip_lookups = [reads.lookup(TIP, schema.index) for schema in layout.schemas]
-        self._as_class: dict[tuple[int, type], Schema] = {}
+        self._as_class: dict[tuple[int, type | None], Schema] = {}
         self._turn = Turn()
         self._reads_left = READS_BETWEEN_YIELDS
         self._yielded_at = 0.0
@@ -56,14 +57,17 @@ class Engine:
     def schema(self, store: object) -> Schema:
         """Of a store given as itself or by name. One given with its record class reads as that class."""
         schema = self.layout.schemas[self.layout.catalog.index(store)]
-        if schema.shape is None or not isinstance(store, Store):
+        if store is schema.store or not isinstance(store, Store):
             return schema
-        kind = store.record_type
-        if kind is None or kind is schema.shape.record_type:
+        shape = shape_of(store)
+        if shape is None or store.record_type in (None, schema.store.record_type):
             return schema
-        if (schema.index, kind) not in self._as_class:
-            self._as_class[schema.index, kind] = Schema(store, schema.index)
-        return self._as_class[schema.index, kind]
+        known = (schema.index, shape.record_type)
+        if known not in self._as_class:
+            build = None if schema.shape else checking_builder(shape, schema.name)
+            declared = with_shape(schema.store, shape)
+            self._as_class[known] = Schema(declared, schema.index, build=build)
+        return self._as_class[known]
 
     # Writing.
 

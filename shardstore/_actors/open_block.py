@@ -3,6 +3,7 @@
 from shardstore._actors.engine import Engine
 from shardstore._core.blocks.jobs import Applied, BlockJob
 from shardstore._core.blocks.own_writes import OwnWrites
+from shardstore._core.schema import Schema
 from shardstore._core.shards.group import TIP
 from shardstore._core.shards.windows import is_dropped
 from shardstore._core.structures import ELSEWHERE, Batch, Changes
@@ -25,10 +26,11 @@ class OpenBlock:
         self.buffers: dict[int, Batch] = {}
         self._own_writes: dict[int, OwnWrites] = {}
 
-    def buffer(self, store: int) -> Batch:
+    def buffer(self, store: int, schema: Schema | None = None) -> Batch:
+        """Its values are checked as the store was first named in this block: with its class, or without."""
         batch = self.buffers.get(store)
         if batch is None:
-            batch = self.buffers[store] = Batch(self.engine.layout.schemas[store], self.number)
+            batch = self.buffers[store] = Batch(schema or self.engine.layout.schemas[store], self.number)
         return batch
 
     def seal(self, store: int) -> Applied | None:

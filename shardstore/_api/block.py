@@ -68,7 +68,7 @@ class Block:
     def __getitem__(self, store: Store[Any] | str) -> Writer[Any]:
         """The `Writer` of a store, given as itself or by name."""
         schema, block = self._engine.schema(store), self._opened()
-        return Writer(block, schema, block.buffer(schema.index))
+        return Writer(block, schema, block.buffer(schema.index, schema))
 
     @overload
     async def seal(self, store: Store[V]) -> Reader[V]: ...

@@ -7,8 +7,6 @@ from typing import Any
 
 from shardstore._model.values.appended import Appended
 from shardstore._model.values.codec import unpack_record
-from shardstore._model.values.shapes import Shape
-from shardstore._model.values.typed_records import builder
 from shardstore._model.values.value_types import RECORD, ValueType
 
 Presenter = Callable[[Any], Any]
@@ -51,10 +49,12 @@ class Items(Sequence[Any]):
 
 
 def presenters(
-    value_type: ValueType, shape: Shape | None, appends: bool
+    value_type: ValueType, build: Presenter | None, appends: bool
 ) -> tuple[Presenter | None, Presenter | None]:
-    """One for point reads, and one for scans and deltas, which would only crowd a cache."""
-    build = builder(shape) if shape is not None and shape.record_type is not None else None
+    """One for point reads, and one for scans and deltas, which would only crowd a cache.
+
+    `build` makes a typed record from a dict.
+    """
     once: Presenter | None = None
     if value_type is RECORD:
         once = unpack_record if build is None else lambda packed: build(unpack_record(packed))

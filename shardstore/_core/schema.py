@@ -10,7 +10,7 @@ from shardstore._model.store import Store, shape_of
 from shardstore._model.values.appended import Appended
 from shardstore._model.values.limits import VALUE_BYTES_MAX, too_large
 from shardstore._model.values.policies import APPEND, DELETE, DELETE_PREFIX, POLICIES, VERBS
-from shardstore._model.values.typed_records import flattener
+from shardstore._model.values.typed_records import Convert, builder, flattener
 from shardstore._model.values.value_types import BIGDECIMAL, VALUE_TYPES, checked_bigdecimal
 
 
@@ -22,7 +22,9 @@ class Schema:
     the stored value will do.
     """
 
-    def __init__(self, store: Store[Any], index: int, limited: bool = True) -> None:
+    def __init__(
+        self, store: Store[Any], index: int, limited: bool = True, build: Convert | None = None
+    ) -> None:
         self.store = store
         self.index = index
         self.name = store.name
@@ -34,7 +36,9 @@ class Schema:
         self.verbs = frozenset([*policy.verbs, DELETE, DELETE_PREFIX])
         self.appends = APPEND in self.verbs
         self.shape = shape = shape_of(store)
-        self.present, self.present_once = presenters(value_type, shape, self.appends)
+        if build is None and shape is not None and shape.record_type is not None:
+            build = builder(shape)
+        self.present, self.present_once = presenters(value_type, build, self.appends)
         self.checked: Callable[[object], object] = value_type.checked
         if shape is not None:
             self.flatten = flatten = flattener(shape)

@@ -78,4 +78,4 @@ class Catalog:
 
 def _agree(given: Store[Any], own: Store[Any]) -> bool:
     same_kind = (given.policy, given.value_type) == (own.policy, own.value_type)
-    return same_kind and shape_of(given) in (None, shape_of(own))
+    return same_kind and (None in (shape_of(given), shape_of(own)) or shape_of(given) == shape_of(own))

@@ -5,7 +5,7 @@ the handlers. For `async def volumes(trades, prices, out)`, the function has the
 
     applied = seal(2)
     reader_2 = Reader(block, schema_2, await block.sealed(2) if applied is None else applied.merged())
-    out_3._batch = buffers[3] = Batch(own_schema_3, number)
+    out_3._batch = buffers[3] = Batch(schema_3, number)
     out_3._block = block
     (a check of the decimal context)
     running = 4
@@ -59,8 +59,8 @@ _RESET_CONTEXT = [
 ]
 
 
-def planned(steps: list[Step], schemas: dict[str, Schema], own_schemas: list[Schema]) -> Plan:
-    """`schemas` are those of the store modules by name, and `own_schemas` the database's."""
+def planned(steps: list[Step], schemas: dict[str, Schema]) -> Plan:
+    """`schemas` are those of the store modules by name."""
     space: dict[str, Any] = {
         helper.__name__: helper
         for helper in (
@@ -76,10 +76,7 @@ def planned(steps: list[Step], schemas: dict[str, Schema], own_schemas: list[Sch
     }
     space.update(steps=steps, context=SharedContext(), TRAPS=FOR_HANDLERS.traps)
     for schema in schemas.values():
-        space[f"schema_{schema.index}"], space[f"own_schema_{schema.index}"] = (
-            schema,
-            own_schemas[schema.index],
-        )
+        space[f"schema_{schema.index}"] = schema
     writing = _Lines(schemas, space)
     for number, step in enumerate(steps):
         writing.call(number, step)
@@ -126,7 +123,7 @@ class _Lines:
     def _writer(self, schema: Schema, is_async: bool) -> str:
         store, out = schema.index, f"out_{schema.index}"
         self._space[out] = (ModuleWriter if is_async else WriteOnly)(schema)
-        self.lines.append(f"{out}._batch = buffers[{store}] = Batch(own_schema_{store}, number)")
+        self.lines.append(f"{out}._batch = buffers[{store}] = Batch(schema_{store}, number)")
         self.lines += [f"{out}._block = block"] * is_async
         return out
 

@@ -50,8 +50,8 @@ class Run:
             if step.module.store is not None
         }
         # In the same order as with workers, so that the same module fails first.
-        self._whole_plan = planned(self._early + self._late, self._schemas, self._engine.layout.schemas)
-        self._late_plan = planned(self._late, self._schemas, self._engine.layout.schemas)
+        self._whole_plan = planned(self._early + self._late, self._schemas)
+        self._late_plan = planned(self._late, self._schemas)
         self._last_job: Job | None = None
         self._workers = (
             workers if is_dask_client(workers) else whole_number("workers", workers, 0, WORKERS_MAX)

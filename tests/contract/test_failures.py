@@ -99,9 +99,7 @@ async def test_a_writer_that_is_cancelled_as_its_block_fails_leaves_the_failure_
     async with shardstore.open([A], placement="processes", shards=1) as db:
         writing = asyncio.create_task(commit(db, 1, OVERFLOW))
         await asyncio.sleep(0)
-        while (await db._engine.backend.stats())[
-            "queued_blocks"
-        ]:  # the failure is known, its waiter not yet woken
+        while (await db._engine.backend.stats())["queued_blocks"]:  # before its waiter wakes
             await asyncio.sleep(0)
         writing.cancel()
         await asyncio.wait([writing])

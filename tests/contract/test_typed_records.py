@@ -15,7 +15,7 @@ import shardstore
 from shardstore import Clock, InputError, Int64, LimitError, Pipeline, StateError, Store, WriteError, sinks
 from support.blocks import commit, contents
 from support.commands import cli
-from support.nodes import node_here
+from support.nodes import node_process
 from support.wire import raw_client
 
 
@@ -59,7 +59,7 @@ async def test_every_read_gives_the_class(open_db):
     later = POOL._replace(liquidity=2**200, price=3, share=1, parent=Token(symbol=""))
     async with open_db([POOLS, log]) as db:
         events = db.subscribe()
-        await commit(db, 1, (0, "set", "k", POOL))
+        await commit(db, 1, (0, "set", "k", POOL), store=POOLS)
         async with db.block(Clock(2)) as block:
             block[POOLS].set(1, "k", later)
             block[log].append_many(0, ["k"] * 2, POOL.tokens[0])
@@ -131,13 +131,16 @@ def test_a_class_that_cannot_be_stored_is_refused(kind, words):
         Store("s", "set", kind)
 
 
-async def test_a_client_without_the_class_has_dicts_which_the_node_checks():
+async def test_a_client_without_the_class_has_dicts_which_the_node_checks(tmp_path):
     pipeline = Pipeline()
     pipeline.store("set", Pool, name="pools")(lambda out: out.set(0, "b", POOL))
     async with shardstore.open([POOLS]) as direct:
         await commit(direct, 1, (0, "set_many", ["a", "b"], POOL))
         digest = await direct.digest()
-    async with node_here([POOLS]) as address:
+    async with shardstore.open([POOLS], tmp_path):
+        pass
+    with node_process(tmp_path, [POOLS], path=".", placement="tasks") as node:
+        address = node.address
         async with shardstore.connect(address) as db:
             await commit(db, 1, (0, "set", "a", dict(reversed(AS_DICT.items()))), store="pools")
             await pipeline.run(db, [(Clock(2), [])])
@@ -159,6 +162,16 @@ async def test_a_client_without_the_class_has_dicts_which_the_node_checks():
                 )
                 assert (kind, error[0]) == ("error", "WriteError")
                 await raw.ask("resume")
+
+
+async def test_a_class_over_plain_records_is_checked_when_read():
+    async with shardstore.open([Store("s", "set", "record")]) as db:
+        await commit(
+            db, 1, (0, "set", "fits", {"decimals": 6, "symbol": "A"}), (0, "set", "short", {"symbol": "A"})
+        )
+        assert await db[Store("s", "set", Token)].get("fits") == Token(symbol="A", decimals=6)
+        with pytest.raises(InputError, match="does not fit its class"):
+            await db[Store("s", "set", Token)].get("short")
 
 
 async def test_a_folder_keeps_the_fields_and_no_code(tmp_path):

@@ -15,7 +15,7 @@ from support.scenario import KEYS, STORES, random_writes
 
 
 def steps():
-    """Each is a clock and its writes, or a number to undo to; and the deltas, which are None for a failure."""
+    """Each is a clock and its writes, or a number to undo to; the deltas, or None for a failure."""
     rng, wanted = random.Random(7), model.Model(STORES, 128)
     for number in range(1, 90):
         clock, writes = Clock(number, number * 2), random_writes(rng, most=20)

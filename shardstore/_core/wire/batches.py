@@ -11,7 +11,7 @@ from shardstore._core.shards.routing import EVERY_SHARD
 from shardstore._core.structures import Batch
 from shardstore._model.values.codec import unpack_record, unpack_writes
 from shardstore._model.values.limits import ORDINAL_MAX
-from shardstore._model.values.shapes import Shape, type_from_wire, type_to_wire
+from shardstore._model.values.shapes import Shape, without_classes
 from shardstore._model.values.typed_records import Convert, flattener
 from shardstore._model.values.value_types import RECORD
 from shardstore.errors import ShardstoreError, WriteError
@@ -175,4 +175,4 @@ def _check_records(batch: Batch) -> None:
 
 @lru_cache(maxsize=256)
 def _flattener_of_dicts(shape: Shape) -> Convert:
-    return flattener(type_from_wire(type_to_wire(shape)))
+    return flattener(without_classes(shape))

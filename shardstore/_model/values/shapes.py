@@ -115,6 +115,10 @@ def _field_type(hint: Any, place: str, within: tuple[object, ...]) -> FieldType:
     raise InputError(f"{place}: a record cannot hold {shown(hint)}. {_REMEDY}")
 
 
+def without_classes(shape: Shape) -> FieldType:
+    return type_from_wire(type_to_wire(shape))
+
+
 def type_to_wire(kind: FieldType) -> object:
     if isinstance(kind, Shape):
         return ["record", [[name, type_to_wire(own)] for name, own in kind.fields]]

@@ -8,8 +8,8 @@ from typing import Any
 from shardstore._model.checks import as_integer, shown
 from shardstore._model.values import scalars
 from shardstore._model.values.limits import VALUE_BYTES_MAX, too_large
-from shardstore._model.values.shapes import FieldType, Many, Maybe, Shape, field_names
-from shardstore.errors import LimitError, WriteError
+from shardstore._model.values.shapes import FieldType, Many, Maybe, Shape, field_names, without_classes
+from shardstore.errors import InputError, LimitError, WriteError
 
 Convert = Callable[[Any], Any]
 
@@ -110,6 +110,22 @@ def _joined(path: str, name: str) -> str:
 def _wrong_type(path: str, wanted: object, value: object) -> WriteError:
     what = f"field {path}" if path else "this store"
     return WriteError(f"{what} cannot take {shown(value)} ({type(value).__name__}). Give {wanted}.")
+
+
+def checking_builder(shape: Shape, store: str) -> Convert:
+    """For a store of plain records, in which nothing keeps a writer to the shape."""
+    flatten, build = flattener(without_classes(shape)), _record_builder(shape)
+
+    def check_and_build(record: object) -> object:
+        try:
+            return build(flatten(record))
+        except (WriteError, LimitError) as error:
+            raise InputError(
+                f"store {store!r} holds a record that does not fit its class: {error} "
+                "Name the store by text to read its records as they are."
+            ) from None
+
+    return check_and_build
 
 
 def builder(kind: FieldType) -> Convert | None:
