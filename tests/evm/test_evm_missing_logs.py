@@ -81,6 +81,19 @@ async def test_an_empty_reply_that_the_bloom_contradicts_is_asked_again(blocks, 
         assert seen(await collect(node, address=TOKEN, topics=[TOPIC], first_block=1)) == chain.expected()
 
 
+async def test_an_old_log_that_three_replies_in_a_row_lack_is_still_found(caplog):
+    chain, asked = chain_of(600, every=70), Counter()
+
+    def late(wanted, logs):
+        asked.update(map(number_of, logs))
+        return [] if any(number_of(log) == 140 for log in logs) and asked[140] <= 3 else logs
+
+    async with MockNode(chain) as node:
+        change_logs(node, late)
+        assert seen(await collect(node, address=TOKEN, concurrency=1)) == chain.expected()
+    assert "left logs out" in warnings_in(caplog)[0]
+
+
 async def test_a_real_bloom_is_read_right(caplog):
     hidden = [result([])] * 3
     with anvil() as chain:

@@ -18,6 +18,8 @@ _SAMPLES = 24
 
 class PruningProbe:
     def __init__(self, headers: Headers, blocks: BlockAudit) -> None:
+        # Blocks that were seen to hold nothing, whose headers need not be fetched again.
+        self.idle: set[int] = set()
         self._headers = headers
         self._blocks = blocks
         self._probing = asyncio.Lock()
@@ -73,6 +75,8 @@ class PruningProbe:
 
     async def _sample(self, numbers: Iterable[int], branch: Branch) -> bool:
         """Whether one of these blocks promises logs. The node is held to the first such promise."""
-        promising = list(filter(promises_logs, await branch.get(numbers)))
+        headers = await branch.get(numbers)
+        self.idle.update(one.clock.number for one in headers if one.bloom == 0 and not one.has_transactions)
+        promising = list(filter(promises_logs, headers))
         self._blocks.learn(await self._blocks.whole_blocks(promising[:1]), branch)
         return bool(promising)

@@ -25,8 +25,10 @@ MARGIN_SECONDS = 300
 MARGIN_BLOCKS_MIN = 128
 MARGIN_BLOCKS_MAX = 4096
 # The budget grows by one bloom for each range, and for every second block with logs.
-BLOOM_BUDGET_FIRST = 64
+BLOOM_BUDGET_FIRST = 256
 BLOOM_BUDGET_MAX = 1024
+# A whole block is large, and a busy chain's blooms often match falsely. This one grows by an eighth a range.
+WHOLE_BLOCK_BUDGET = 32
 _SECOND_OPINIONS_MAX = 6
 _BLOCKS_WITHOUT_BATCHES_MAX = 8
 
@@ -50,6 +52,7 @@ class RangeAudit:
         self._measuring = asyncio.Lock()
         self._margin_blocks = 0
         self._budget: float = BLOOM_BUDGET_FIRST
+        self._whole_block_budget: float = WHOLE_BLOCK_BUDGET
 
     async def old(self, query: Query, start: int, end: int, view: View) -> Finds:
         finds = await self._agreed(query, start, end, view)
@@ -60,16 +63,11 @@ class RangeAudit:
         far = self._affordable(range(empty.start, min(margin, end + 1)), len(finds))
         # Near the head, the reply may be of another branch. The header of its last log would show that.
         witness = [max(finds, default=end)] if end >= margin else []
-        headers = await view.branch.get(sorted({*witness, *far, *near, end}))
+        headers = await view.branch.get(sorted({*witness, *(set(far) - self._probe.idle), *near, end}))
         self._blocks.learn(finds, view.branch)
         doubted = [one for one in headers if one.clock.number in empty and self._blocks.may_match(one, query)]
         await self._expect_none(await self._blocks.ask(query, doubted), end, view)
-        # A whole block is large, so far from the head it takes a reason to ask for one.
-        insisted = [
-            one
-            for at, one in enumerate(doubted)
-            if one.clock.number in near or (at == 0 and self._blocks.may_be_pruned(one.clock.number))
-        ]
+        insisted = [one for one in doubted if one.clock.number in near or self._can_afford_whole_block()]
         await self._expect_none(await self._blocks.insist(query, insisted), end, view)
         return finds
 
@@ -118,13 +116,19 @@ class RangeAudit:
         raise Refused(f"the replies for the blocks from {start} to {end} keep differing")
 
     def _affordable(self, numbers: range, blocks_with_logs: int) -> range:
-        least = 2 * BLOOM_BUDGET_FIRST if self._blocks.is_suspect else 0
+        least = BLOOM_BUDGET_FIRST / 2 if self._blocks.is_suspect else 0
         self._budget = min(max(self._budget + 1 + blocks_with_logs / 2, least), BLOOM_BUDGET_MAX)
+        self._whole_block_budget = min(self._whole_block_budget + 1 / 8, WHOLE_BLOCK_BUDGET)
         if len(numbers) > self._budget / 2:
             # The ranges that are under way beside this one need some too.
             numbers = numbers[: int(self._budget / 2)]
         self._budget -= len(numbers)
         return numbers
+
+    def _can_afford_whole_block(self) -> bool:
+        is_affordable = self._whole_block_budget >= 1
+        self._whole_block_budget -= is_affordable
+        return is_affordable
 
     async def _ask(self, query: Query, start: int, end: int) -> Finds:
         method, params = _call(query, start, end)
