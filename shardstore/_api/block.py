@@ -10,8 +10,8 @@ from shardstore._actors.engine import Engine
 from shardstore._actors.open_block import OpenBlock
 from shardstore._api.deltas import Deltas
 from shardstore._api.events import Commit
-from shardstore._api.reader import Reader
-from shardstore._api.writer import Writer
+from shardstore._api.reader import Reader, SealedReader
+from shardstore._api.writer import BatchWriter, Writer
 from shardstore._core.blocks.jobs import BlockJob
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
@@ -68,7 +68,7 @@ class Block:
     def __getitem__(self, store: Store[Any] | str) -> Writer[Any]:
         """The `Writer` of a store, given as itself or by name."""
         schema, block = self._engine.schema(store), self._opened()
-        return Writer(block, schema, block.buffer(schema.index, schema))
+        return BatchWriter(block, schema, block.buffer(schema.index, schema))
 
     @overload
     async def seal(self, store: Store[V]) -> Reader[V]: ...
@@ -77,7 +77,8 @@ class Block:
     async def seal(self, store: Store[Any] | str) -> Reader[Any]:
         """Apply the store's writes and end writing to it. A failure here, even if caught, fails the block."""
         schema, block = self._engine.schema(store), self._opened()
-        return Reader(block, schema, await block.sealed(schema.index))
+        changes, lookup = await block.sealed(schema.index), self._engine.tip_lookups[schema.index]
+        return SealedReader(block, schema, changes, lookup, schema.present, block.job)
 
     async def committed(self) -> Commit:
         """Wait until the block is committed, and on disk if there is a path; or raise its error."""

@@ -8,9 +8,11 @@ from typing import Any, Generic, TypeVar, overload
 from shardstore._actors.open_block import OpenBlock
 from shardstore._api.arguments import keys_to_read
 from shardstore._api.deltas import Deltas
-from shardstore._core.presenting import presented
+from shardstore._core.blocks.jobs import BlockJob
+from shardstore._core.presenting import Presenter, presented
 from shardstore._core.schema import Schema
-from shardstore._core.structures import ELSEWHERE, Changes
+from shardstore._core.shards.group import Lookup
+from shardstore._core.structures import ELSEWHERE, Changes, ReaderFront
 from shardstore._core.structures.hooks import ordinal_to_read
 from shardstore._model.values.limits import ORDINAL_MAX
 
@@ -21,12 +23,13 @@ D = TypeVar("D")
 class Reader(Generic[V]):
     """One sealed store, at any point of the block under way. `deltas` stays valid after the block."""
 
-    __slots__ = ("_block", "_changes", "_schema")
-
-    def __init__(self, block: OpenBlock, schema: Schema, changes: Changes) -> None:
-        self._block = block
-        self._schema = schema
-        self._changes = changes
+    __slots__ = ()
+    _block: OpenBlock
+    _schema: Schema
+    _changes: Changes
+    _lookup: Lookup
+    _present: Presenter | None
+    _job: BlockJob
 
     @property
     def deltas(self) -> Deltas[V]:
@@ -39,7 +42,7 @@ class Reader(Generic[V]):
     async def get_first(self, key: str, *, default: D) -> V | D: ...
     async def get_first(self, key: str, *, default: Any = None) -> Any:
         """The value before the block."""
-        return presented(self._schema.present, [await self._stored(None, key)], default)[0]
+        return presented(self._present, [await self._stored(None, key)], default)[0]
 
     @overload
     async def get_last(self, key: str) -> V | None: ...
@@ -47,11 +50,10 @@ class Reader(Generic[V]):
     async def get_last(self, key: str, *, default: D) -> V | D: ...
     async def get_last(self, key: str, *, default: Any = None) -> Any:
         """The value after the block."""
-        block, schema = self._block, self._schema
-        value = block.engine.tip_lookups[schema.index](key)
-        if value is ELSEWHERE or not block.job.is_open:
+        value = self._lookup(key)
+        if value is ELSEWHERE or not self._job.is_open:
             (value,) = await self._read(ORDINAL_MAX, [key])
-        return default if value is None else value if schema.present is None else schema.present(value)
+        return default if value is None else value if self._present is None else self._present(value)
 
     @overload
     async def get_at(self, ordinal: int, key: str) -> V | None: ...
@@ -59,13 +61,12 @@ class Reader(Generic[V]):
     async def get_at(self, ordinal: int, key: str, *, default: D) -> V | D: ...
     async def get_at(self, ordinal: int, key: str, *, default: Any = None) -> Any:
         """The value once all writes up to and including `ordinal` are applied."""
-        block, schema = self._block, self._schema
         value = self._changes.value_at(ordinal, key)
         if value is ELSEWHERE:
-            value = block.engine.tip_lookups[schema.index](key)
-        if value is ELSEWHERE or not block.job.is_open:
+            value = self._lookup(key)
+        if value is ELSEWHERE or not self._job.is_open:
             (value,) = await self._read(ordinal, [key])
-        return default if value is None else value if schema.present is None else schema.present(value)
+        return default if value is None else value if self._present is None else self._present(value)
 
     async def has_first(self, key: str) -> bool:
         """Whether the key was present before the block."""
@@ -90,13 +91,13 @@ class Reader(Generic[V]):
     ) -> list[Any]:
         """`get_at` for each key, or `get_last` without an ordinal. Remote shards are asked once for all."""
         values = await self._read(ORDINAL_MAX if ordinal is None else ordinal_to_read(ordinal), keys)
-        return presented(self._schema.present, values, default)
+        return presented(self._present, values, default)
 
     # In these, no ordinal means before the block.
 
     async def _stored(self, ordinal: int | None, key: str) -> object:
         value = self._at_hand(ordinal, key)
-        if value is ELSEWHERE or not self._block.job.is_open:
+        if value is ELSEWHERE or not self._job.is_open:
             (value,) = await self._read(ordinal, [key])
         return value
 
@@ -112,4 +113,10 @@ class Reader(Generic[V]):
 
     def _at_hand(self, ordinal: int | None, key: str) -> object:
         value = self._changes.value_before(key) if ordinal is None else self._changes.value_at(ordinal, key)
-        return self._block.engine.tip_lookups[self._schema.index](key) if value is ELSEWHERE else value
+        return self._lookup(key) if value is ELSEWHERE else value
+
+
+class SealedReader(ReaderFront, Reader[Any]):
+    """The `Reader` that callers get."""
+
+    __slots__ = ()

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, overload
 from shardstore._actors.open_block import OpenBlock
 from shardstore._api.arguments import key_to_read
 from shardstore._core.schema import Schema
-from shardstore._core.structures import Batch
+from shardstore._core.structures import Batch, WriterFront
 from shardstore._model.values.policies import (
     ADD,
     APPEND,
@@ -32,12 +32,10 @@ class Writer(Generic[V]):
     A call that raises `WriteError` or `LimitError` has no effect.
     """
 
-    __slots__ = ("_batch", "_block", "_schema")
-
-    def __init__(self, block: OpenBlock, schema: Schema, batch: Batch) -> None:
-        self._block = block
-        self._schema = schema
-        self._batch = batch
+    __slots__ = ()
+    _block: OpenBlock
+    _schema: Schema
+    _batch: Batch
 
     def set(self, ordinal: int, key: str, value: V | int) -> None:
         """Replace the value. For the policies `set` and `set_sum`."""
@@ -105,3 +103,9 @@ class Writer(Generic[V]):
             key = key_to_read(self._schema, key)
         value, present = await self._block.read_through(self._batch, key), self._schema.present
         return default if value is None else value if present is None else present(value)
+
+
+class BatchWriter(WriterFront, Writer[Any]):
+    """The `Writer` that callers get."""
+
+    __slots__ = ()

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterator
 from types import CoroutineType
 from typing import Any, NoReturn
 
-from shardstore._api.reader import Reader
-from shardstore._api.writer import Writer
-from shardstore._core.schema import Schema
-from shardstore._core.structures import Batch
+from shardstore._api.reader import SealedReader
+from shardstore._api.writer import BatchWriter
 from shardstore._model.clock import Clock
 from shardstore._pipeline.decimals import FOR_HANDLERS
 from shardstore._pipeline.graph import Step
@@ -21,29 +19,14 @@ def _refuse_read(*arguments: object, **options: object) -> NoReturn:
     raise InputError("only an `async def` handler can read state. Make it one, and `await` the read.")
 
 
-class ModuleWriter(Writer[Any]):
-    """One serves a module for a whole run. The plan gives it each block, and that block's batch."""
-
-    __slots__ = ()
-
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
-
-
-class WriteOnly(ModuleWriter):
+class WriteOnly(BatchWriter):
     """In a `def` handler a read raises at once, so that a forgotten `await` cannot pass."""
 
     __slots__ = ()
     get = _refuse_read
 
-    @classmethod
-    def of(cls, batch: Batch) -> "WriteOnly":
-        out = cls(batch.schema)
-        out._batch = batch
-        return out
 
-
-class DeltasOnly(Reader[Any]):
+class DeltasOnly(SealedReader):
     __slots__ = ()
     get_first = get_last = get_at = has_first = has_last = has_at = get_many = _refuse_read
 

@@ -4,7 +4,8 @@ With twenty modules and one event a block, a loop that looked up each module's i
 the handlers. For `async def volumes(trades, prices, out)`, the function has these lines:
 
     applied = seal(2)
-    reader_2 = Reader(block, schema_2, await block.sealed(2) if applied is None else applied.merged())
+    sealed = await block.sealed(2) if applied is None else applied.merged()
+    reader_2 = SealedReader(block, schema_2, sealed, lookups[2], present_2, job)
     out_3._batch = buffers[3] = Batch(schema_3, number)
     out_3._block = block
     (a check of the decimal context)
@@ -20,13 +21,13 @@ from decimal import getcontext, setcontext
 from typing import Any
 
 from shardstore._actors.open_block import OpenBlock
-from shardstore._api.reader import Reader
+from shardstore._api.reader import SealedReader
+from shardstore._api.writer import BatchWriter
 from shardstore._core.schema import Schema
 from shardstore._core.structures import Batch
 from shardstore._pipeline.calling import (
     DeltasOnly,
     Inputs,
-    ModuleWriter,
     WriteOnly,
     by_position,
     checked_result,
@@ -39,11 +40,12 @@ Plan = Callable[[OpenBlock, Inputs], Awaitable[None]]  # the inputs are what the
 
 _FUNCTION = """
 async def run_modules(block, inputs):
-    global context
+    global context, changes, traps, clear_flags
     buffers, number, seal = block.buffers, block.number, block.seal
+    job, lookups = block.job, block.engine.tip_lookups
     callers_context, running = getcontext(), None
     try:
-        context, changes, traps, clear_flags = entered(context)
+        setcontext(context)
 {lines}
     except Exception as error:
         if running is not None:
@@ -66,7 +68,7 @@ def planned(steps: list[Step], schemas: dict[str, Schema]) -> Plan:
         for helper in (
             Batch,
             DeltasOnly,
-            Reader,
+            SealedReader,
             entered,
             checked_result,
             note_place,
@@ -74,9 +76,10 @@ def planned(steps: list[Step], schemas: dict[str, Schema]) -> Plan:
             setcontext,
         )
     }
-    space.update(steps=steps, context=SharedContext(), TRAPS=FOR_HANDLERS.traps)
+    space.update(steps=steps, context=SharedContext(), changes=True, TRAPS=FOR_HANDLERS.traps)
     for schema in schemas.values():
         space[f"schema_{schema.index}"] = schema
+        space[f"present_{schema.index}"] = schema.present
     writing = _Lines(schemas, space)
     for number, step in enumerate(steps):
         writing.call(number, step)
@@ -121,20 +124,23 @@ class _Lines:
         return self._results[name]
 
     def _writer(self, schema: Schema, is_async: bool) -> str:
+        """One writer serves a module for the whole run."""
         store, out = schema.index, f"out_{schema.index}"
-        self._space[out] = (ModuleWriter if is_async else WriteOnly)(schema)
+        self._space[out] = (BatchWriter if is_async else WriteOnly)(None, schema, None)
         self.lines.append(f"{out}._batch = buffers[{store}] = Batch(schema_{store}, number)")
         self.lines += [f"{out}._block = block"] * is_async
         return out
 
     def _reader(self, store: int, is_async: bool) -> str:
         """A store is sealed just before the first module that takes it."""
-        variable, kind = (f"reader_{store}", "Reader") if is_async else (f"deltas_{store}", "DeltasOnly")
+        variable, kind = (
+            (f"reader_{store}", "SealedReader") if is_async else (f"deltas_{store}", "DeltasOnly")
+        )
         if variable not in self._readers:
             self._readers.add(variable)
-            changes = f"await block.sealed({store}) if applied is None else applied.merged()"
             self.lines += [
                 f"applied = seal({store})",
-                f"{variable} = {kind}(block, schema_{store}, {changes})",
+                f"sealed = await block.sealed({store}) if applied is None else applied.merged()",
+                f"{variable} = {kind}(block, schema_{store}, sealed, lookups[{store}], present_{store}, job)",
             ]
         return variable

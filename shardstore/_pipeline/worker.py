@@ -92,7 +92,7 @@ class Assignment:
                     inputs[step.module.name] = call(step, clock, inputs)
                     continue
                 batch = Batch(self._schemas[store.name], clock.number)
-                inputs["out"] = WriteOnly.of(batch)
+                inputs["out"] = WriteOnly(None, batch.schema, batch)
                 call(step, clock, inputs)
                 if batch.close(ENDED):
                     batches[batch.schema.index] = batch.packed()

@@ -7,7 +7,7 @@ import msgpack
 from shardstore._core.blocks.chain import clock_to_wire
 from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
 from shardstore._core.shards.windows import Drop
-from shardstore._core.structures import Changes
+from shardstore._core.structures import Batch, Changes
 from shardstore._model.clock import Clock
 
 _COMMIT = 0
@@ -71,10 +71,10 @@ class EventPacker:
             for store in dropping:
                 heads[store] = heads[store].removesuffix(_EMPTY_ARRAY) + pack(job.drops[store])
         first_six = pack((_COMMIT, *start, clock_to_wire(job.link.clock), job.link.cursor))
-        pieces = [_ARRAY_OF_7 + first_six[1:] + self._packer.pack_array_header(len(batches))]
-        for store, batch in batches.items():
-            pieces.append(heads[store])
-            pieces.append(batch.packed())
+        pieces = [_ARRAY_OF_7 + first_six[1:] + self._packer.pack_array_header(len(batches))] * (
+            1 + 2 * len(batches)
+        )
+        pieces[1::2], pieces[2::2] = map(heads.__getitem__, batches), map(Batch.packed, batches.values())
         return b"".join(pieces)
 
 

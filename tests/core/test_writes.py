@@ -1,9 +1,11 @@
 """What a write accepts, what it refuses, and that a refusal has no effect."""
 
+import asyncio
 import decimal
 import enum
 from decimal import Decimal
 
+import anyio
 import pytest
 
 import shardstore
@@ -191,3 +193,30 @@ async def test_the_digest_is_of_values_not_of_how_they_were_written():
     same = await digest("1.50", {"a": 1, "b": 2})
     assert same == await digest("1.5", {"b": 2, "a": 1})
     assert same not in (await digest("1.51", {"a": 1, "b": 2}), await digest("1.5", {"a": 1, "b": 3}))
+
+
+async def test_calls_may_name_their_arguments_and_reads_are_coroutines():
+    async with shardstore.open([Store("s", "set", "record")]) as db, db.block(Clock(1)) as block:
+        out = block["s"]
+        out.set(ordinal=1, key="k", value=[1])
+        out.set_many(2, ["k", "gone"], value=[2])
+        out.delete(3, key="gone")
+        with pytest.raises(TypeError, match="value"):
+            out.set(4, "k")
+        reader = await block.seal("s")
+        assert (isinstance(out, shardstore.Writer), isinstance(reader, shardstore.Reader)) == (True, True)
+        reads = [
+            reader.get_at(1, "k"),
+            reader.get_at(key="k", ordinal=2**64 - 1),
+            asyncio.create_task(reader.get_last("k", default=0)),
+            asyncio.wait_for(reader.get_last("gone", default=(7, 8)), 30),
+            reader.get_at(Level.HIGH, Text("gone")),
+        ]
+        assert await asyncio.gather(*reads) == [[1], [2], [2], (7, 8), None]
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(reader.get_last, "k")
+            tasks.cancel_scope.cancel()
+        with pytest.raises(TypeError):
+            await reader.get_last("k", 0)
+        with pytest.warns(RuntimeWarning, match="never awaited"):
+            reader.get_last("k")

@@ -14,9 +14,28 @@ COMPILED = environ.get("SHARDSTORE_PURE_PYTHON", "0") in ("", "0") and bool(find
 if TYPE_CHECKING or not COMPILED:
     from shardstore._core.structures.twin.batch import Batch
     from shardstore._core.structures.twin.changes import Changes
+    from shardstore._core.structures.twin.fronts import ReaderFront, WriterFront
     from shardstore._core.structures.twin.overlay import Overlay
     from shardstore._core.structures.twin.shard_maps import ShardMaps
 else:
-    from shardstore._core.structures._native import Batch, Changes, Overlay, ShardMaps
+    from shardstore._core.structures._native import (
+        Batch,
+        Changes,
+        Overlay,
+        ReaderFront,
+        ShardMaps,
+        WriterFront,
+    )
 
-__all__ = ["COMPILED", "ELSEWHERE", "Batch", "Changes", "Counts", "Overlay", "ShardMaps", "WriteFailed"]
+__all__ = [
+    "COMPILED",
+    "ELSEWHERE",
+    "Batch",
+    "Changes",
+    "Counts",
+    "Overlay",
+    "ReaderFront",
+    "ShardMaps",
+    "WriteFailed",
+    "WriterFront",
+]

@@ -154,24 +154,25 @@ static int add_call(Batch *self, long verb, PyObject *ordinal, PyObject *keys, b
 }
 
 /* `check` is a hook that gives the call's ordinal, list of keys and operand in plain form, or raises. */
-static bool add_checked_call(Batch *self, PyObject *check, PyObject *verb, PyObject *ordinal, PyObject *keys, PyObject *value) {
-    PyObject *plain = PyObject_CallFunctionObjArgs(check, self, verb, ordinal, keys, value, NULL);
+static bool add_checked_call(Batch *self, PyObject *check, long verb, PyObject *ordinal, PyObject *keys, PyObject *value) {
+    PyObject *plain = PyObject_CallFunction(check, "OlOOO", self, verb, ordinal, keys, value);
     int taken = plain && PyArg_ParseTuple(plain, "OOO", &ordinal, &keys, &value)
-                    ? add_call(self, PyLong_AsLong(verb), ordinal, keys, true, value, CHECKED)
+                    ? add_call(self, verb, ordinal, keys, true, value, CHECKED)
                     : -1;
     Py_XDECREF(plain);
     if (!taken) PyErr_SetString(PyExc_RuntimeError, "a write was refused after it was checked");
     return taken > 0;
 }
 
-static inline PyObject *batch_call(Batch *self, PyObject *const *arguments, Py_ssize_t count, bool many) {
-    if (!has_arguments(count, 4)) return NULL;
-    long verb = PyLong_AsLong(arguments[0]);
-    if (verb == -1 && PyErr_Occurred()) return NULL;
-    int taken = add_call(self, verb, arguments[1], arguments[2], many, arguments[3], WRITTEN);
-    PyObject *check = many ? hooks.checked_write_many : hooks.checked_write;
-    if (!taken) taken = add_checked_call(self, check, arguments[0], arguments[1], arguments[2], arguments[3]);
+static PyObject *batch_take(Batch *self, long verb, PyObject *ordinal, PyObject *keys, bool many, PyObject *value) {
+    int taken = add_call(self, verb, ordinal, keys, many, value, WRITTEN);
+    if (!taken) taken = add_checked_call(self, many ? hooks.checked_write_many : hooks.checked_write, verb, ordinal, keys, value);
     return taken > 0 ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *batch_call(Batch *self, PyObject *const *arguments, Py_ssize_t count, bool many) {
+    long verb = has_arguments(count, 4) ? PyLong_AsLong(arguments[0]) : -1;
+    return verb == -1 && PyErr_Occurred() ? NULL : batch_take(self, verb, arguments[1], arguments[2], many, arguments[3]);
 }
 
 static PyObject *batch_write(Batch *self, PyObject *const *arguments, Py_ssize_t count) {
@@ -185,11 +186,7 @@ static PyObject *batch_write_many(Batch *self, PyObject *const *arguments, Py_ss
 static bool extend_by(Batch *self, PyObject *ordinal, int verb, PyObject *key, PyObject *operand) {
     bool takes_operand = verb != DELETE && verb != DELETE_PREFIX;
     int taken = takes_operand || operand == Py_None ? add_call(self, verb, ordinal, key, false, operand, STORED) : 0;
-    if (taken) return taken > 0;
-    PyObject *number = PyLong_FromLong(verb);
-    taken = number && add_checked_call(self, hooks.checked_stored_write, number, ordinal, key, operand);
-    Py_XDECREF(number);
-    return taken;
+    return taken ? taken > 0 : add_checked_call(self, hooks.checked_stored_write, verb, ordinal, key, operand);
 }
 
 static PyObject *batch_extend(Batch *self, PyObject *arguments) {

@@ -20,11 +20,11 @@ _Static_assert(sizeof(void *) == 8 && sizeof(long) == 8, "the native structures 
     EACH(Counts) EACH(Decimal) EACH(ELSEWHERE) EACH(EXACT_CONTEXT) EACH(LAST_PLACE) EACH(ShardstoreError)    \
     EACH(WriteFailed) EACH(adjusted) EACH(checked_stored_write) EACH(checked_write) EACH(checked_write_many) \
     EACH(ordinal_to_read) EACH(quantize) EACH(value_size)
-#define NAMES(EACH) EACH(create) EACH(delete) EACH(flags) EACH(flatten) EACH(seed) EACH(update) EACH(updated)
+#define NAMES(EACH) EACH(create) EACH(delete) EACH(flags) EACH(flatten) EACH(is_open) EACH(seed) EACH(update) EACH(updated)
 #define DECLARE(name) PyObject *name;
 
 static struct { HOOKS(DECLARE) } hooks;
-static struct { NAMES(DECLARE) } names;
+static struct { NAMES(DECLARE) PyObject *default_; } names;
 
 #define NATIVE_TYPE(Type, make, free)                                                                        \
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "shardstore." #Type, .tp_basicsize = sizeof(Type),              \
@@ -52,6 +52,7 @@ static inline void append_new(PyObject **list, PyObject *item) {
 #include "changes.h"
 #include "shard_maps.h"
 #include "overlay.h"
+#include "fronts.h"
 
 static bool draw_secrets(void) {
     PyObject *os = PyImport_ImportModule("os");
@@ -70,6 +71,7 @@ static bool take_hooks(void) {
 #define INTERN(name) going = going && (names.name = PyUnicode_InternFromString(#name));
     HOOKS(TAKE)
     NAMES(INTERN)
+    going = going && (names.default_ = PyUnicode_InternFromString("default"));
     Py_XDECREF(source);
     return going;
 }
@@ -80,7 +82,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     static bool has_secrets; /* maps from an earlier import may still be in use */
     if (!has_secrets && !(has_secrets = draw_secrets())) return NULL;
     PyObject *module = take_hooks() ? PyModule_Create(&definition) : NULL;
-    PyTypeObject *types[] = {&BatchType, &ChangesType, &ShardMapsType, &OverlayType};
+    PyTypeObject *types[] = {&BatchType, &ChangesType, &ShardMapsType, &OverlayType, &WriterFrontType, &ReaderFrontType, &ReadyType};
     for (size_t at = 0; module && at < Py_ARRAY_LENGTH(types); at++)
         if (PyModule_AddType(module, types[at]) < 0) Py_CLEAR(module);
     return module;
