@@ -37,8 +37,6 @@ class Recorder(Protocol):
 
 
 class Coordinator:
-    is_writer = True
-
     def __init__(
         self,
         layout: Layout,
@@ -49,6 +47,7 @@ class Coordinator:
         recorder: Recorder | None = None,
         observe_commit: CommitObserver | None = None,
     ) -> None:
+        self.is_writer = True
         self.history = history
         self.shards = shards
         self._layout = layout

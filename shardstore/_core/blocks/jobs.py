@@ -1,6 +1,5 @@
 """A block or an undo on its way to being published, and the event that it becomes."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -34,22 +33,25 @@ class Event(NamedTuple):
     blocks: list[BlockChanges]
 
 
-class Job(ABC):
+class Job:
     """It ends with an `event` or an `error`. `writer` is whoever left it to the queue without waiting."""
 
-    seq: int
-    position: str
-    writes = 0
-    writer: object = None
-    event: Event | None = None
-    error: Exception | None = None
+    __slots__ = ("error", "event", "position", "seq", "writer", "writes")
 
-    @abstractmethod
-    def name(self) -> str: ...
+    def __init__(self, seq: int, position: str) -> None:
+        self.seq = seq
+        self.position = position
+        self.writes = 0
+        self.writer: object = None
+        self.event: Event | None = None
+        self.error: Exception | None = None
 
-    @abstractmethod
+    def name(self) -> str:
+        raise NotImplementedError
+
     def advance(self, chain: Chain, undo_blocks: int) -> list[Link]:
         """Moves `chain` past this job. Returns the blocks that are no longer kept."""
+        raise NotImplementedError
 
     def check(self) -> None:
         if self.error is not None:
@@ -59,11 +61,11 @@ class Job(ABC):
 class BlockJob(Job):
     """`batches` are those that have gone to the shards, and `applied` what has come back."""
 
-    submitted_at = 0.0
+    __slots__ = ("applied", "batches", "drops", "is_open", "link", "submitted_at")
 
     def __init__(self, link: Link, drops: Drops) -> None:
-        self.seq = link.seq
-        self.position = link.position
+        Job.__init__(self, link.seq, link.position)
+        self.submitted_at = 0.0
         self.link = link
         self.drops = drops
         self.is_open = True
@@ -79,9 +81,10 @@ class BlockJob(Job):
 
 
 class UndoJob(Job):
+    __slots__ = ("undone",)
+
     def __init__(self, seq: int, position: str, undone: list[Link]) -> None:
-        self.seq = seq
-        self.position = position
+        Job.__init__(self, seq, position)
         self.undone = undone
 
     @property

@@ -34,6 +34,7 @@ class ShardGroup:
         self.pins: dict[int, dict[int, Past]] = {}
         self._periods = [OpenPeriods(maps) for maps in self.maps]
         self._last_seq = 0
+        self._step: dict[int, Changes] = {}  # of `_last_seq`
         self._published = 0
 
     def apply(self, seq: int, store: int, batch: Batch, drops: Sequence[Drop] | None) -> Changes:
@@ -41,8 +42,8 @@ class ShardGroup:
         changes = self.maps[store].apply(batch, self._periods[store].take_closed(drops) if drops else ())
         if seq != self._last_seq:
             self._last_seq = seq
-            self.steps[seq] = {}
-        self.steps[seq][store] = changes
+            self._step = self.steps[seq] = {}
+        self._step[store] = changes
         if self.pins:
             self._show_pins(store, changes)
         return changes

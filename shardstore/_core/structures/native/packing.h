@@ -13,7 +13,7 @@ typedef struct {
 
 /* Makes room in any array for `needed` items. */
 static bool grow_array(void *array_address, size_t *capacity, size_t needed, size_t item_size) {
-    size_t wanted = Py_MAX(needed, *capacity * 2);
+    size_t wanted = Py_MAX(needed, Py_MAX(*capacity * 2, 4));
     void *array;
     memcpy(&array, array_address, sizeof array);
     array = wanted > PY_SSIZE_T_MAX / item_size ? NULL : PyMem_Realloc(array, wanted * item_size);
