@@ -8,7 +8,7 @@ import asyncio
 import time
 from typing import NamedTuple
 
-from shardstore._actors.hearing import has_heard, note_heard
+from shardstore._actors.hearing import has_heard, is_over_by_draining, is_over_by_writing, may_write
 from shardstore._actors.interfaces import Backend, Reads
 from shardstore._actors.status import Status, closed
 from shardstore._core.blocks.jobs import BlockJob, Event, Job, UndoJob
@@ -80,7 +80,8 @@ class Engine:
         if queue.open or queue.loss or status.closing or status.stopped:
             self._check_can_submit(f"block {clock.number}", clock.number)
         job = queue.begin(clock, cursor)
-        queue.loss = None
+        if queue.loss is not None and is_over_by_writing(queue.loss):
+            queue.loss = None
         return job
 
     def submit(self, job: BlockJob, unsealed: list[int], left_by: object) -> None:
@@ -107,7 +108,8 @@ class Engine:
             await self._settle()
             self._check_can_submit("undo", to + 1)
             job = self.queue.undo(to)
-            self.queue.loss = None
+            if self.queue.loss is not None and is_over_by_writing(self.queue.loss):
+                self.queue.loss = None
             if job.undone:
                 self.backend.undo(job)
             return job
@@ -135,7 +137,7 @@ class Engine:
         await self._settle_line()
         loss = self.queue.loss
         if loss is not None and not has_heard(loss):
-            if note_heard(loss):
+            if is_over_by_draining(loss):
                 self.queue.loss = None
             raise loss.error.with_traceback(None)
         self.status.check()
@@ -152,6 +154,7 @@ class Engine:
 
     def before_closing(self) -> None:
         """Called in the task that closes the database, which need not hear of a loss twice."""
+        self.status.closing = True
         loss = self.queue.loss
         if loss is not None and has_heard(loss):
             self.queue.loss = None
@@ -176,10 +179,8 @@ class Engine:
                 f"{what} cannot start while {self.queue.open.name()} is open. Leave that block first."
             )
         loss = self.queue.loss
-        if loss is None or has_heard(loss) or (loss.is_drained and number <= loss.number):
-            return
-        loss.writers.add(asyncio.current_task())
-        raise loss.error.with_traceback(None)
+        if loss is not None and not may_write(loss, number):
+            raise loss.error.with_traceback(None)
 
     async def _make_room(self) -> None:
         if not self.backend.is_writer:

@@ -73,13 +73,10 @@ class LocalShards:
         self.group.maps[store].load(tuple(keys), tuple(values))
 
     def counts(self) -> list[list[Counts]]:
-        by_store = []
-        for store, maps in enumerate(self.group.maps):
-            counts = maps.counts()
-            for later in [self._rolled_back[store], *self.group.unpublished_counts(store)]:
-                counts = ledger.combined(counts, later, -1)
-            by_store.append(counts)
-        return by_store
+        return [
+            ledger.combined(self.group.published_counts(store), rolled_back, -1)
+            for store, rolled_back in enumerate(self._rolled_back)
+        ]
 
     def size(self) -> int:
         return sum([maps.size for maps in self.group.maps])

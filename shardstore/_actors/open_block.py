@@ -27,7 +27,6 @@ class OpenBlock:
         self._own_writes: dict[int, OwnWrites] = {}
 
     def buffer(self, store: int, schema: Schema | None = None) -> Batch:
-        """Its values are checked as the store was first named in this block: with its class, or without."""
         batch = self.buffers.get(store)
         if batch is None:
             batch = self.buffers[store] = Batch(schema or self.engine.layout.schemas[store], self.number)
@@ -98,9 +97,9 @@ class OpenBlock:
         self.check_open(store)
         return values
 
-    async def read_through(self, batch: Batch, key: str) -> object:
-        """The key's value with the batch's writes so far."""
-        store = batch.schema.index
+    async def read_through(self, store: int, key: str) -> object:
+        """The key's value with this block's writes so far."""
+        batch = self.buffers[store]
         before = self.engine.tip_lookups[store](key)
         if batch.closed_because is None and before is ELSEWHERE:
             (before,) = await self.read_tip(store, [key])

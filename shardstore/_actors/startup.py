@@ -15,11 +15,12 @@ from shardstore._actors.status import Status
 from shardstore._core.blocks.chain import Chain
 from shardstore._core.blocks.history import History
 from shardstore._core.blocks.queue import BlockQueue
-from shardstore._core.blocks.turns import WindowTurns
+from shardstore._core.blocks.turns import Resized, WindowTurns
 from shardstore._core.schema import Schema, schemas_of
 from shardstore._model.catalog import Catalog
 from shardstore._model.checks import shown
 from shardstore._model.position import new_epoch, position_text
+from shardstore._system.log import logger
 from shardstore.errors import InputError
 
 DEFAULT_UNDO_BLOCKS = 128
@@ -131,6 +132,7 @@ async def _in_folder(
     recovered = await recover(catalog, shards, status, folder.disk, folder.reader)
     history = recovered.history
     settings = found.reopened(catalog, options.shards, options.undo_blocks, history.seq)
+    _warn_of_resized_windows(settings.resized(), history)
     shards.publish(history.seq, history.trim(settings.undo_blocks))
     writer = await folder.start_writing(settings, recovered.groups)
     journal = Journal(folder, writer, recovered.weight, status, schemas, epoch, settings.undo_blocks)
@@ -140,3 +142,16 @@ async def _in_folder(
     )
     await stack.enter_async_context(journal.writing(database.coordinator))
     return database
+
+
+def _warn_of_resized_windows(resized: Resized, history: History) -> None:
+    for store, by_segment in resized.items():
+        for segment, since in by_segment.items():
+            if history.chain.head is not None and history.chain.head.seq <= since:
+                remedy = "To keep them, open the folder with the earlier seconds before any block is applied."
+                logger("shardstore").warning(
+                    "a window's seconds changed, so the next block drops all its periods",
+                    store=store,
+                    window=segment,
+                    remedy=remedy,
+                )

@@ -10,6 +10,7 @@ from shardstore._actors.engine import Engine
 from shardstore._actors.open_block import OpenBlock
 from shardstore._api.deltas import Deltas
 from shardstore._api.events import Commit
+from shardstore._api.other_class import CheckedAs
 from shardstore._api.reader import Reader, SealedReader
 from shardstore._api.writer import BatchWriter, Writer
 from shardstore._core.blocks.jobs import BlockJob
@@ -68,7 +69,8 @@ class Block:
     def __getitem__(self, store: Store[Any] | str) -> Writer[Any]:
         """The `Writer` of a store, given as itself or by name."""
         schema, block = self._engine.schema(store), self._opened()
-        return BatchWriter(block, schema, block.buffer(schema.index, schema))
+        batch = block.buffer(schema.index, schema)
+        return BatchWriter(block, schema, batch if batch.schema is schema else CheckedAs(batch, schema))
 
     @overload
     async def seal(self, store: Store[V]) -> Reader[V]: ...

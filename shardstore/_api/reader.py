@@ -112,7 +112,11 @@ class Reader(Generic[V]):
         return values
 
     def _at_hand(self, ordinal: int | None, key: str) -> object:
-        value = self._changes.value_before(key) if ordinal is None else self._changes.value_at(ordinal, key)
+        value = (
+            Changes.value_before([self._changes], key)
+            if ordinal is None
+            else self._changes.value_at(ordinal, key)
+        )
         return self._lookup(key) if value is ELSEWHERE else value
 
 

@@ -101,7 +101,7 @@ class Writer(Generic[V]):
         """The value after all earlier blocks, queued ones too, and this block's writes so far."""
         if type(key) is not str or not key.isascii():
             key = key_to_read(self._schema, key)
-        value, present = await self._block.read_through(self._batch, key), self._schema.present
+        value, present = await self._block.read_through(self._schema.index, key), self._schema.present
         return default if value is None else value if present is None else present(value)
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
 
@@ -26,7 +25,19 @@ _Integer: TypeAlias = Literal["int64", "bigint"]
 _Windows: TypeAlias = Iterable[Window]
 
 
-@dataclass(frozen=True, init=False)
+class _ShapedRecord(str):
+    """The value type "record", with its fields. As part of a field, it survives `dataclasses.replace`."""
+
+    shape: Shape
+
+    @classmethod
+    def of(cls, shape: Shape) -> _ShapedRecord:
+        value_type = cls(RECORD.name)
+        value_type.shape = shape
+        return value_type
+
+
+@dataclass(frozen=True, init=False, eq=False)
 class Store(Generic[V]):
     """A named key space with one update policy and one value type.
 
@@ -41,7 +52,6 @@ class Store(Generic[V]):
     value_type: str
     windows: tuple[Window, ...]
     max_bytes: int | None
-    _shape: Shape | None = field(default=None, init=False, repr=False)
 
     # fmt: off
     @overload
@@ -90,41 +100,47 @@ class Store(Generic[V]):
         if not name:
             raise InputError("a store's name is empty. Give it one, such as 'counts'.")
         place = f"store {shown(name)}"
-        shape = None
         if isinstance(value_type, type):
-            shape, value_type = shape_of_class(value_type, place), RECORD.name
+            value_type = _ShapedRecord.of(shape_of_class(value_type, place))
         _check_types(place, policy, value_type)
         if max_bytes is not None:
             max_bytes = whole_number(f"{place}: max_bytes", max_bytes, 0)
         vars(self).update(
             name=name,
             policy=POLICIES[policy].name,
-            value_type=VALUE_TYPES[value_type].name,
+            value_type=value_type if isinstance(value_type, _ShapedRecord) else VALUE_TYPES[value_type].name,
             windows=_checked_windows(place, windows),
             max_bytes=max_bytes,
-            _shape=shape,
         )
 
     @property
     def record_type(self) -> type | None:
         """The class of a store of typed records, or `None`."""
-        return None if self._shape is None else self._shape.record_type
+        shape = shape_of(self)
+        return None if shape is None else shape.record_type
+
+    def __eq__(self, other: object) -> bool:
+        return self._identity() == other._identity() if isinstance(other, Store) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.name, self.policy, self.value_type, self.windows, self.max_bytes, shape_of(self)
 
 
 def shape_of(store: Store[Any]) -> Shape | None:
     """The fields of a store of typed records, which are known even where its class is not."""
-    return store._shape
+    return store.value_type.shape if isinstance(store.value_type, _ShapedRecord) else None
 
 
 def with_shape(store: Store[Any], shape: Shape | None) -> Store[Any]:
-    shaped = copy.copy(store)
-    vars(shaped).update(_shape=shape)
-    return shaped
+    return replace(store, value_type=RECORD.name if shape is None else _ShapedRecord.of(shape))
 
 
 def described(store: Store[Any]) -> str:
     """What two declarations of one store must agree on."""
-    return f"{store.policy}/{store.value_type}{store._shape or ''}"
+    return f"{store.policy}/{store.value_type}{shape_of(store) or ''}"
 
 
 def _check_types(place: str, policy: str, value_type: str) -> None:

@@ -27,6 +27,9 @@ class SharedContext(decimal.Context):
         super().__setattr__(name, value)
         vars(self)["changes"].append(name)
 
+    def __reduce__(self) -> Any:
+        return self.copy().__reduce__()
+
 
 def entered(context: SharedContext) -> tuple[SharedContext, Any, Any, Any]:
     """Makes this context the current one, or a new one if it was changed.

@@ -6,11 +6,10 @@ the handlers. For `async def volumes(trades, prices, out)`, the function has the
     applied = seal(2)
     sealed = await block.sealed(2) if applied is None else applied.merged()
     reader_2 = SealedReader(block, schema_2, sealed, lookups[2], present_2, job)
-    out_3._batch = buffers[3] = Batch(schema_3, number)
-    out_3._block = block
+    batch = buffers[3] = Batch(schema_3, number)
     (a check of the decimal context)
     running = 4
-    result = await function_4(result_0, reader_2, out_3)
+    result = await function_4(result_0, reader_2, BatchWriter(block, schema_3, batch))
     running = None
 
 Only numbers go into that text. Names and all else that users chose are values in its namespace.
@@ -67,6 +66,8 @@ def planned(steps: list[Step], schemas: dict[str, Schema]) -> Plan:
         helper.__name__: helper
         for helper in (
             Batch,
+            BatchWriter,
+            WriteOnly,
             DeltasOnly,
             SealedReader,
             entered,
@@ -124,12 +125,9 @@ class _Lines:
         return self._results[name]
 
     def _writer(self, schema: Schema, is_async: bool) -> str:
-        """One writer serves a module for the whole run."""
-        store, out = schema.index, f"out_{schema.index}"
-        self._space[out] = (BatchWriter if is_async else WriteOnly)(None, schema, None)
-        self.lines.append(f"{out}._batch = buffers[{store}] = Batch(schema_{store}, number)")
-        self.lines += [f"{out}._block = block"] * is_async
-        return out
+        store = schema.index
+        self.lines.append(f"batch = buffers[{store}] = Batch(schema_{store}, number)")
+        return f"{'BatchWriter' if is_async else 'WriteOnly'}(block, schema_{store}, batch)"
 
     def _reader(self, store: int, is_async: bool) -> str:
         """A store is sealed just before the first module that takes it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -16,10 +16,14 @@ CHUNK_KEYS = 4096
 
 
 class PeriodLength(NamedTuple):
-    """The keys under a window's segment have counted periods of `seconds` since event number `since`."""
+    """The keys under a window's segment have counted periods of `seconds` since event number `since`.
+
+    `before` is the length that it replaced, which still holds if no event has followed.
+    """
 
     seconds: int
     since: int = 0
+    before: Sequence[int] = ()
 
 
 class Settings(NamedTuple):
@@ -54,9 +58,13 @@ class Settings(NamedTuple):
         periods = {store.name: dict(self.periods.get(store.name, {})) for store in catalog.stores}
         for store in catalog.stores:
             for window in store.windows:
-                known = periods[store.name].setdefault(window.segment, PeriodLength(window.seconds))
+                known = periods[store.name].get(window.segment, PeriodLength(window.seconds))
+                if known.before and known.since == seq:
+                    seconds, since = known.before
+                    known = PeriodLength(seconds, since)
                 if known.seconds != window.seconds:
-                    periods[store.name][window.segment] = PeriodLength(window.seconds, seq)
+                    known = PeriodLength(window.seconds, seq, (known.seconds, known.since))
+                periods[store.name][window.segment] = known
         return Settings(catalog, shards, self.undo_blocks if undo_blocks is None else undo_blocks, periods)
 
     def resized(self) -> Resized:

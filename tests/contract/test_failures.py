@@ -78,6 +78,55 @@ async def test_the_lost_block_may_be_given_again_once_anyone_has_drained(open_db
         assert await contents(db) == {"k": 4}
 
 
+@pytest.mark.parametrize("attempt", ["a retry", "an undo"])
+async def test_what_another_task_then_tries_takes_nothing_away(open_db, attempt):
+    async def meddle():
+        with suppress(LimitError):
+            await db.drain()
+        with suppress(LimitError):
+            await (commit(db, 3, OVERFLOW) if attempt == "a retry" else db.undo(2))
+
+    async with open_db([A]) as db:
+        await lose_block_3(db)
+        await asyncio.create_task(meddle())
+        for next_step in (commit(db, 4), db.drain()):
+            with pytest.raises(LimitError, match="block 3"):
+                await next_step
+        assert db.head.number == 2
+
+
+async def test_no_block_slips_over_the_gap_while_another_task_closes(tmp_path):
+    async def write(db):
+        await lose_block_3(db)
+        await closing.wait()
+        await commit(db, 4)
+
+    closing = asyncio.Event()
+    with pytest.raises(LimitError):
+        async with shardstore.open([A], tmp_path) as db:
+            writing = asyncio.create_task(write(db))
+            await asyncio.sleep(0.05)
+            try:
+                await db.drain()
+            finally:
+                closing.set()
+    with pytest.raises((UnavailableError, LimitError)):
+        await writing
+    assert db.head.number == 2
+
+
+@pytest.mark.parametrize("block_has_a_task", [False, True])
+async def test_a_writer_that_drains_in_a_task_of_its_own_gets_past_the_loss(block_has_a_task):
+    wrapped = asyncio.create_task if block_has_a_task else lambda work: work
+    async with shardstore.open([A]) as db:
+        await wrapped(lose_block_3(db))
+        with pytest.raises(LimitError):
+            await wrapped(commit(db, 4))
+        with pytest.raises(LimitError):
+            await asyncio.shield(db.drain())
+        await wrapped(commit(db, 5))
+
+
 async def test_a_drain_under_a_timeout_is_the_writers_own(open_db):
     async with open_db([A]) as db:
         await lose_block_3(db)

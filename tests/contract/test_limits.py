@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 import shardstore
-from shardstore import Clock, InputError, LimitError, Store
+from shardstore import Clock, InputError, LimitError, Store, Window
 from shardstore._core.shards.past import Past
 from shardstore._core.wire import lists
 from shardstore._system.frames import FrameProtocol
@@ -97,6 +97,20 @@ async def test_lists_stay_right_through_undos_failures_and_forgetting(open_db, m
                 mirror(copy, deltas)
         assert copy == await contents(db)
         assert set(copy["k0"]) == {number for number in range(1, 40) if number % 4}
+
+
+async def test_a_list_whose_key_is_gone_is_not_kept_for_its_shard():
+    store = Store("s", "append", "bigint", windows=[Window("w", 1)])
+    async with shardstore.open([store], placement="processes", shards=1) as db:
+        for number in range(20):
+            await commit(
+                db,
+                Clock(number, number),
+                (1, "append_many", [f"w:{number}", "k"] * 20, 1),
+                (2, "delete", "k"),
+            )
+        (receiver,) = db._engine.backend.shards._lists
+        assert len(receiver._lists) <= 3
 
 
 async def test_a_table_forgets_what_it_read_beside_an_abandoned_block(open_db):

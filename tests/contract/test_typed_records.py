@@ -50,6 +50,11 @@ AS_JSON = {**AS_DICT, "liquidity": "5", "price": "1.50", "salt": "0xff"}
 def test_the_declaration():
     assert (POOLS.value_type, POOLS.record_type, Store("s").record_type) == ("record", Pool, None)
     assert POOLS == pickle.loads(pickle.dumps(POOLS)) != Store("pools", "set", "record")
+    assert (
+        dataclasses.replace(POOLS, max_bytes=None).record_type
+        is Store(**dataclasses.asdict(POOLS)).record_type
+        is Pool
+    )
     with pytest.raises(InputError, match="needs numbers"):
         Store("pools", "add", Pool)
 
@@ -172,6 +177,17 @@ async def test_a_class_over_plain_records_is_checked_when_read():
         assert await db[Store("s", "set", Token)].get("fits") == Token(symbol="A", decimals=6)
         with pytest.raises(InputError, match="does not fit its class"):
             await db[Store("s", "set", Token)].get("short")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+async def test_each_writer_checks_values_as_it_named_the_store(first):
+    names, values = ["s", Store("s", "set", Token)], [{"symbol": "A", "decimals": 18}, Token(symbol="A")]
+    async with shardstore.open([Store("s", "set", "record")]) as db, db.block(Clock(1)) as block:
+        for at in (first, 1 - first):
+            block[names[at]].set_many(0, [f"k{at}"], values[at])
+            with pytest.raises(WriteError):
+                block[names[at]].set(0, "wrong", values[1 - at])
+        assert [await block[names[at]].get(f"k{1 - at}") for at in (0, 1)] == values
 
 
 async def test_a_folder_keeps_the_fields_and_no_code(tmp_path):

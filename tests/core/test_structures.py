@@ -14,6 +14,7 @@ import pytest
 
 from shardstore import Delta, Store
 from shardstore._core.schema import Schema
+from shardstore._core.shards.routing import shards_of
 from shardstore._core.structures import ELSEWHERE, WriteFailed
 from shardstore._core.structures.twin import batch, changes, overlay, shard_maps
 from shardstore._model.values.appended import Appended
@@ -191,9 +192,15 @@ def run_side_by_side(store, seed, blocks, calls, spread):
             rng.randint(-3, 3),
             frozenset(rng.sample(["a", "h", "", "é", *"0123456789"], rng.choice([1, 2, 11]))),
         )
+        assert native.shards_of([other], schema.seed, shards) == shards_of([other], schema.seed, shards)
         agree(lambda side: [side.maps.get(one), side.overlay.get(one)])
         if sides[0].steps:
-            agree(lambda side: [side.steps[-1].value_before(one), side.steps[-1].value_at(at, one)])
+            agree(
+                lambda side: [
+                    side.build.Changes.value_before(side.steps, one),
+                    side.steps[-1].value_at(at, one),
+                ]
+            )
             agree(lambda side: [side.steps[-1].value_at(2, own) for own in side.steps[-1].columns()[1][:30]])
             agree(lambda side: side.steps[-1].with_segment(index, names).deltas(Delta, None, 0, 40))
         bounds = other[: rng.randrange(4)], rng.choice([None, key(rng, spread)]), rng.random() < 0.5
@@ -212,7 +219,7 @@ def run_side_by_side(store, seed, blocks, calls, spread):
         agree(lambda side: side.apply(periods))  # noqa: B023
         if rng.random() < 0.2:
             agree(lambda side, count=rng.randint(1, 3): side.undo(count))  # noqa: B008
-        agree(lambda side: [side.maps.counts(), side.maps.size, len(side.overlay)])
+        agree(lambda side: [side.maps.counts(side.steps[-2:]), side.maps.size, len(side.overlay)])
         assert sides[0].maps.opened >= sides[1].maps.opened  # it also reports what a failed batch made
         read_one()
         if rng.random() < 0.2:

@@ -1,6 +1,8 @@
 """What the planned calls of a pipeline must keep to."""
 
+import copy
 import decimal
+import pickle
 from decimal import Decimal
 
 import pytest
@@ -53,7 +55,20 @@ async def test_a_modules_name_is_never_code():
 
 async def test_what_a_handler_keeps_stays_that_of_its_block():
     pipeline, readers, writers = Pipeline(), [], []
-    pipeline.store(name="s")(lambda clock, out: writers.append(out) or out.add(0, "k", clock.number))
+
+    def summed(clock, out):
+        for earlier in writers:
+            with pytest.raises(BlockError, match="has ended"):
+                earlier.add(0, "k", 1)
+        writers.append(out)
+        out.add(0, "k", clock.number)
+        assert (
+            pickle.loads(pickle.dumps(decimal.getcontext())).prec
+            == copy.deepcopy(decimal.getcontext()).prec
+            == 100
+        )
+
+    pipeline.store(name="s")(summed)
     pipeline.map(lambda s: readers.append(s), name="keep")
     async with shardstore.open(pipeline.stores) as db:
         await pipeline.run(db, BLOCKS)

@@ -211,6 +211,15 @@ async def test_the_keys_of_a_window_whose_length_changed_are_freed(tmp_path, pla
         assert await contents(db) == {"w:2": 2, "w:x": 1}
 
 
+async def test_a_window_loses_nothing_if_its_length_is_put_back_in_time(tmp_path, caplog):
+    for number, seconds in enumerate([86_400, 3600, 86_400]):
+        async with shardstore.open([Store("s", windows=[Window("w", seconds)])], tmp_path) as db:
+            if seconds == 86_400:
+                await commit(db, Clock(number, 86_400), (1, "add", "w:1", 1))
+            found = await contents(db)
+    assert (found, caplog.text.count("a window's seconds changed")) == ({"w:1": 2}, 1)
+
+
 async def test_the_last_event_outlives_a_snapshot_even_without_undo_history(tmp_path):
     async with shardstore.open(counting.STORES, tmp_path, undo_blocks=0) as db:
         for number in range(12):

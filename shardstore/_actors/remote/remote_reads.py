@@ -15,7 +15,8 @@ from shardstore._actors.status import Status
 from shardstore._core.schema import Schema
 from shardstore._core.shards.group import PUBLISHED, TIP, Lookup, nowhere
 from shardstore._core.shards.ranges import Entries, KeyRange, Page, prefix_end
-from shardstore._core.shards.routing import places_by_shard, shard_of
+from shardstore._core.shards.routing import shard_of
+from shardstore._core.shards.spread import places_by_shard
 
 READS_IN_FLIGHT_MAX = 256
 

@@ -19,7 +19,8 @@ from shardstore._actors.status import Status
 from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
 from shardstore._core.schema import Schema
 from shardstore._core.shards import ledger
-from shardstore._core.shards.routing import places_by_shard, shard_of
+from shardstore._core.shards.routing import shard_of
+from shardstore._core.shards.spread import places_by_shard
 from shardstore._core.structures import Batch, Counts
 from shardstore._core.wire.batches import SplitBatch
 from shardstore._core.wire.lists import ListReceiver

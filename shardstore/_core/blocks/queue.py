@@ -25,6 +25,7 @@ class Loss:
     number: int
     writers: set[object] = field(default_factory=set)
     is_drained: bool = False
+    was_refused: bool = False  # a block or an undo has raised it
 
 
 class BlockQueue:

@@ -36,6 +36,7 @@ class ShardGroup:
         self._last_seq = 0
         self._step: dict[int, Changes] = {}  # of `_last_seq`
         self._published = 0
+        self._unpublished_changes: dict[int, list[Changes]] = {}  # by store, kept from one read to the next
 
     def apply(self, seq: int, store: int, batch: Batch, drops: Sequence[Drop] | None) -> Changes:
         """Raises `WriteFailed`, having changed nothing in this store."""
@@ -44,8 +45,8 @@ class ShardGroup:
             self._last_seq = seq
             self._step = self.steps[seq] = {}
         self._step[store] = changes
-        if self.pins:
-            self._show_pins(store, changes)
+        if self.pins or self._unpublished_changes:
+            self._show_readers(store, changes)
         return changes
 
     def undo(self, seq: int, undone: list[int]) -> dict[int, Changes]:
@@ -62,6 +63,8 @@ class ShardGroup:
         return [pair for seq in seqs for pair in self.steps.pop(seq, {}).items()]
 
     def publish(self, seq: int, forgotten: Iterable[int]) -> None:
+        if self._unpublished_changes and seq != self._published:
+            self._unpublished_changes.clear()
         self._published = seq
         for final in forgotten:
             self.steps.pop(final, None)
@@ -83,8 +86,8 @@ class ShardGroup:
     def page(self, pin: int, store: int, wanted: KeyRange, count: int) -> Page:
         return self.pins[pin][store].page(wanted, count)
 
-    def unpublished_counts(self, store: int) -> list[list[Counts]]:
-        return [changes.counts() for changes in self._changes_of(store, self._unpublished())]
+    def published_counts(self, store: int) -> list[Counts]:
+        return self.maps[store].counts(self._changes_of(store, self._unpublished()))
 
     def largest(self, store: int, count: int) -> list[tuple[int, str]]:
         """The first segments that hold the most bytes at the tip, each after its negated size."""
@@ -100,9 +103,10 @@ class ShardGroup:
 
     def _get_published(self, store: int, key: object) -> object:
         if self._last_seq > self._published:
-            for changes in self._changes_of(store, self._unpublished()):
-                if (value := changes.value_before(key)) is not ELSEWHERE:
-                    return value
+            if store not in self._unpublished_changes:
+                self._unpublished_changes[store] = self._changes_of(store, self._unpublished())
+            if (value := Changes.value_before(self._unpublished_changes[store], key)) is not ELSEWHERE:
+                return value
         return self.maps[store].get(key)
 
     def _revert(self, seqs: Sequence[int]) -> dict[int, Changes]:
@@ -110,10 +114,11 @@ class ShardGroup:
         for store in {store for seq in seqs for store in self.steps.get(seq, ())}:
             inverse = inverses[store] = Changes.inverse(self._changes_of(store, reversed(seqs)))
             self.maps[store].restore(inverse)
-            self._show_pins(store, inverse)
+            self._show_readers(store, inverse)
         return inverses
 
-    def _show_pins(self, store: int, changes: Changes) -> None:
+    def _show_readers(self, store: int, changes: Changes) -> None:
+        self._unpublished_changes.pop(store, None)
         for pasts in self.pins.values():
             if store in pasts:
                 pasts[store].follow(changes)

@@ -28,7 +28,7 @@ def report(schemas: list[Schema], counts: list[list[Counts]], mailbox_depths: li
     stores = {
         schema.name: {
             "policy": schema.store.policy,
-            "value_type": schema.store.value_type,
+            "value_type": schema.value_type.name,
             "max_bytes": schema.store.max_bytes,
             **_summed(shards),
             "shards": [own._asdict() for own in shards],

@@ -15,11 +15,9 @@ def shard_of_prefix(prefix: str, seed: int, shards: int) -> int:
     return shard_of(prefix, seed, shards) if ":" in prefix else EVERY_SHARD
 
 
-def places_by_shard(keys: list[str], seed: int, shards: int) -> dict[int, list[int]]:
-    places: dict[int, list[int]] = {}
-    for at, key in enumerate(keys):
-        places.setdefault(shard_of(key, seed, shards), []).append(at)
-    return places
+def shards_of(keys: list[str], seed: int, shards: int, /) -> bytes:
+    """The twin of the native function."""
+    return bytes([shard_of(key, seed, shards) for key in keys])
 
 
 @lru_cache(maxsize=4096)

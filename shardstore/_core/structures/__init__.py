@@ -12,6 +12,7 @@ from shardstore._core.structures.hooks import ELSEWHERE, Counts, WriteFailed
 COMPILED = environ.get("SHARDSTORE_PURE_PYTHON", "0") in ("", "0") and bool(find_spec(f"{__name__}._native"))
 
 if TYPE_CHECKING or not COMPILED:
+    from shardstore._core.shards.routing import shards_of
     from shardstore._core.structures.twin.batch import Batch
     from shardstore._core.structures.twin.changes import Changes
     from shardstore._core.structures.twin.fronts import ReaderFront, WriterFront
@@ -25,6 +26,7 @@ else:
         ReaderFront,
         ShardMaps,
         WriterFront,
+        shards_of,
     )
 
 __all__ = [
@@ -38,4 +40,5 @@ __all__ = [
     "ShardMaps",
     "WriteFailed",
     "WriterFront",
+    "shards_of",
 ]

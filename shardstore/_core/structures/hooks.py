@@ -54,7 +54,9 @@ class WriteFailed(Exception):
 class Buffer(Protocol):
     schema: Schema
     block_number: int
-    closed_because: str | None
+
+    @property
+    def closed_because(self) -> str | None: ...
 
 
 PlainCall = tuple[int, list[str], object]  # the ordinal, the keys and the operand

@@ -11,7 +11,7 @@ from typing import Any
 from shardstore._model.values.appended import Appended
 from shardstore._model.values.codec import pack
 
-_KEPT_BYTES_MAX = 256 << 20
+_KEPT_BYTES_MAX = 64 << 20
 _BYTES_OF_AN_ITEM = 48
 _ITEMS_WORTH_KEEPING = 16
 
@@ -21,6 +21,9 @@ class WholeLists:
 
     def to_wire(self, longest: Appended) -> object:
         return longest.items[: longest.length]
+
+    def forget(self, removed: list[Appended]) -> None:
+        """These lists' keys are gone, so they will not grow."""
 
 
 @dataclass
@@ -38,6 +41,7 @@ class ListSender(WholeLists):
         self._sent: OrderedDict[int, _Sent] = OrderedDict()
         self._numbers = itertools.count()
         self._bytes = 0
+        self._forgotten: list[int] = []  # which the receiver hears of with the next list
 
     def to_wire(self, longest: Appended) -> object:
         if longest.length < _ITEMS_WORTH_KEEPING:
@@ -47,11 +51,9 @@ class ListSender(WholeLists):
         if longest.length > start:
             self._bytes += size - sent.size
             sent.length, sent.size = longest.length, size
-        forget = []
         while self._sent and self._bytes > _KEPT_BYTES_MAX:
-            _, oldest = self._sent.popitem(last=False)
-            self._bytes -= oldest.size
-            forget.append(oldest.number)
+            self._let_go(next(iter(self._sent)))
+        forget, self._forgotten = self._forgotten, []
         self._sent[id(longest.items)] = sent
         return {
             "list": sent.number,
@@ -59,6 +61,15 @@ class ListSender(WholeLists):
             "items": sent.items[start : sent.length],
             "forget": forget,
         }
+
+    def forget(self, removed: list[Appended]) -> None:
+        for identity in {id(value.items) for value in removed} & self._sent.keys():
+            self._let_go(identity)
+
+    def _let_go(self, identity: int) -> None:
+        sent = self._sent.pop(identity)
+        self._bytes -= sent.size
+        self._forgotten.append(sent.number)
 
 
 class ListReceiver:

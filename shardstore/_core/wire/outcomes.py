@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from functools import cache
 from itertools import compress, groupby
 from typing import Any, NamedTuple
 
 from shardstore._core.blocks.jobs import Applied
 from shardstore._core.schema import Schema
 from shardstore._core.shards.routing import EVERY_SHARD, shard_of
+from shardstore._core.shards.spread import places_by_shard
 from shardstore._core.shards.windows import Drop
 from shardstore._core.structures import Batch, Changes, Counts
 from shardstore._core.wire.batches import SplitBatch
@@ -44,7 +47,10 @@ class PartChanges(NamedTuple):
             [value and [numbers[id(value.items)], value.length, value.size] for value in column]
             for column in (self.olds, self.news)
         )
-        return pack([olds, news, self.sweeps, [lists.to_wire(value) for value in longest.values()]])
+        sent = [lists.to_wire(value) for value in longest.values()]
+        deleted = [old for old, new in zip(self.olds, self.news, strict=True) if old and not new]
+        lists.forget(deleted + [old for sweep in self.sweeps for old in sweep.olds])
+        return pack([olds, news, self.sweeps, sent])
 
     @classmethod
     def unpacked(cls, packed: bytes, receiver: ListReceiver) -> PartChanges:
@@ -122,12 +128,11 @@ def outcomes_of(applied: Applied, batch: Batch, drops: Sequence[Drop], shards: i
         places = {segment: at - len(drops) for at, (segment, _) in enumerate(drops)}
         for segment, run in groupby(range(changes.dropped), lambda at: keys[at].partition(":")[0]):
             _sweep(parts[shard_of(segment, seed, shards)], places[segment], list(run), keys, removed)
-        for shard, part in enumerate(parts):
-            own = {write: place for place, write in enumerate(_places_of(shard, route))} if route else None
-            for write, first, end in ranges:
-                if own is None or write in own:
-                    run = (at for at in range(first, end) if shard_of(keys[at], seed, shards) == shard)
-                    _sweep(part, write if own is None else own[write], list(run), keys, removed)
+        places_in_part = cache(lambda shard: _places_of(shard, route))
+        for write, first, end in ranges:
+            for shard, swept in places_by_shard(keys[first:end], seed, shards).items():
+                place = bisect_left(places_in_part(shard), write) if shards > 1 else write
+                _sweep(parts[shard], place, [first + at for at in swept], keys, removed)
     return [
         Outcome(counts, part) if part.olds or part.sweeps else None
         for counts, part in zip(applied.counts(), parts, strict=True)
@@ -166,8 +171,7 @@ def _parts_of(olds: list[Any], news: list[Any], route: bytes, shards: int) -> li
 
 
 def _sweep(part: PartChanges, place: int, run: list[int], keys: list[str], olds: list[Any]) -> None:
-    if run:
-        part.sweeps.append(Sweep(place, [keys[at] for at in run], [olds[at] for at in run]))
+    part.sweeps.append(Sweep(place, [keys[at] for at in run], [olds[at] for at in run]))
 
 
 def _changes_of(outcome: Outcome | None) -> PartChanges:

@@ -342,6 +342,20 @@ static PyObject *batch_route(Batch *self, PyObject *number) {
     return route;
 }
 
+static PyObject *module_shards_of(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *keys, *number;
+    unsigned int seed;
+    size_t shards;
+    if (!PyArg_ParseTuple(arguments, "O!IO", &PyList_Type, &keys, &seed, &number) || !shard_count_of(number, &shards)) return NULL;
+    PyObject *route = PyBytes_FromStringAndSize(NULL, PyList_GET_SIZE(keys));
+    for (Py_ssize_t at = 0; route && at < PyBytes_GET_SIZE(route); at++) {
+        Key key;
+        if (needed_key_of(PyList_GET_ITEM(keys, at), &key)) PyBytes_AS_STRING(route)[at] = (char)scaled(route_of(key, seed), shards);
+        else Py_CLEAR(route);
+    }
+    return route;
+}
+
 static PyObject *batch_split(Batch *self, PyObject *number) {
     PyObject *routed = batch_route(self, number);
     if (!routed) return NULL;

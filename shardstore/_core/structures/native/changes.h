@@ -123,11 +123,9 @@ static bool index_by_key(Changes *self) {
 }
 
 /* The value after the key's changes up to `ordinal`, or before all of them without one. */
-static PyObject *value_in_changes(Changes *self, PyObject *text, const uint64_t *ordinal) {
-    Key key;
+static PyObject *value_of_key(Changes *self, Key key, const uint64_t *ordinal) {
     uint32_t few[CHANGES_SEARCHED_IN_TURN], *places = few;
     size_t low = 0, high = 0;
-    if (!self->count || !key_of(text, &key)) return Py_NewRef(hooks.ELSEWHERE);
     if (self->count <= CHANGES_SEARCHED_IN_TURN) {
         for (uint32_t at = 0; at < self->count; at++)
             if (self->changes[at].entry->hash == key.hash && same_key(entry_key(self->changes[at].entry), key)) few[high++] = at;
@@ -146,7 +144,23 @@ static PyObject *value_in_changes(Changes *self, PyObject *text, const uint64_t 
     return value_object(low ? self->changes[places[low - 1]].new : self->changes[places[0]].old);
 }
 
-static PyObject *changes_value_before(Changes *self, PyObject *key) { return value_in_changes(self, key, NULL); }
+static inline PyObject *value_in_changes(Changes *self, PyObject *text, const uint64_t *ordinal) {
+    Key key;
+    return self->count && key_of(text, &key) ? value_of_key(self, key, ordinal) : Py_NewRef(hooks.ELSEWHERE);
+}
+
+static PyObject *changes_value_before(PyObject *Py_UNUSED(type), PyObject *const *arguments, Py_ssize_t count) {
+    if (!has_arguments(count, 2)) return NULL;
+    if (!PyList_CheckExact(arguments[0])) return PyErr_Format(PyExc_TypeError, "a list is needed");
+    Key key;
+    PyObject *value = Py_NewRef(hooks.ELSEWHERE);
+    Py_ssize_t steps = key_of(arguments[1], &key) ? PyList_GET_SIZE(arguments[0]) : 0;
+    for (Py_ssize_t at = 0; value == hooks.ELSEWHERE && at < steps; at++) {
+        PyObject *step = PyList_GET_ITEM(arguments[0], at);
+        Py_SETREF(value, is_changes(step) ? value_of_key((Changes *)step, key, NULL) : NULL);
+    }
+    return value;
+}
 
 static PyObject *changes_value_at(Changes *self, PyObject *const *arguments, Py_ssize_t count) {
     if (!has_arguments(count, 2)) return NULL;
@@ -317,7 +331,7 @@ static PyTypeObject ChangesType = {
     .tp_as_sequence = &(PySequenceMethods){.sq_length = (lenfunc)changes_length},
     .tp_members = (PyMemberDef[]){MEMBER(Changes, dropped, T_PYSSIZET), MEMBER(Changes, growth, T_LONGLONG), {0}},
     .tp_methods = (PyMethodDef[]){
-        METHOD(changes, value_at, METH_FASTCALL), METHOD(changes, value_before, METH_O), METHOD(changes, columns, METH_NOARGS),
+        METHOD(changes, value_at, METH_FASTCALL), METHOD(changes, value_before, METH_FASTCALL | METH_STATIC), METHOD(changes, columns, METH_NOARGS),
         METHOD(changes, deltas, METH_VARARGS), METHOD(changes, picked, METH_O), METHOD(changes, with_segment, METH_FASTCALL),
         METHOD(changes, inverse, METH_O | METH_STATIC), METHOD(changes, by_write, METH_O), METHOD(changes, counts, METH_NOARGS),
         METHOD(changes, merged, METH_NOARGS), {0}},

@@ -29,13 +29,15 @@ typedef struct {
 enum { BLOCK, SCHEMA, BATCH };
 enum { CHANGES = BATCH, LOOKUP, PRESENT, JOB };
 
-static PyObject *front_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    Py_ssize_t count = PyType_IsSubtype(type, &ReaderFrontType) ? JOB + 1 : BATCH + 1;
+static inline PyObject *front_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords, Py_ssize_t count) {
     if (!has_arguments(keywords ? -1 : PyTuple_GET_SIZE(arguments), count)) return NULL;
     Front *self = (Front *)type->tp_alloc(type, 0);
     for (Py_ssize_t at = 0; self && at < count; at++) self->fields[at] = Py_NewRef(PyTuple_GET_ITEM(arguments, at));
     return (PyObject *)self;
 }
+
+static PyObject *writer_new(PyTypeObject *type, PyObject *given, PyObject *keywords) { return front_new(type, given, keywords, BATCH + 1); }
+static PyObject *reader_new(PyTypeObject *type, PyObject *given, PyObject *keywords) { return front_new(type, given, keywords, JOB + 1); }
 
 static int front_traverse(Front *self, visitproc visit, void *arg) {
     for (int at = 0; at < FRONT_FIELDS_MAX; at++) Py_VISIT(self->fields[at]);
@@ -53,11 +55,11 @@ static void front_free(Front *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
-#define FRONT_TYPE(Type)                                                                                     \
+#define FRONT_TYPE(Type, make)                                                                               \
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "shardstore." #Type, .tp_basicsize = sizeof(Front),             \
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, .tp_new = front_new,          \
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, .tp_new = make,               \
     .tp_traverse = (traverseproc)front_traverse, .tp_clear = (inquiry)front_clear, .tp_dealloc = (destructor)front_free
-#define FIELD(name, place) {name, T_OBJECT_EX, offsetof(Front, fields[place]), 0, NULL}
+#define FIELD(name, place) {name, T_OBJECT_EX, offsetof(Front, fields[place]), READONLY, NULL}
 
 static inline PyObject *writer_call(Front *self, const char *name, int verb, bool many, PyObject *const *arguments,
                                     Py_ssize_t count, PyObject *keywords) {
@@ -86,7 +88,7 @@ static inline PyObject *writer_call(Front *self, const char *name, int verb, boo
 WRITER_METHODS(DEFINE_WRITER_METHOD)
 
 static PyTypeObject WriterFrontType = {
-    FRONT_TYPE(WriterFront),
+    FRONT_TYPE(WriterFront, writer_new),
     .tp_members = (PyMemberDef[]){FIELD("_block", BLOCK), FIELD("_schema", SCHEMA), FIELD("_batch", BATCH), {0}},
     .tp_methods = (PyMethodDef[]){WRITER_METHODS(LIST_WRITER_METHOD){0}},
 };
@@ -194,13 +196,11 @@ static PyObject *reader_get_at(Front *self, PyObject *const *arguments, Py_ssize
     return reader_call(self, "get_at", true, arguments, count, keywords);
 }
 
-#define FIXED_FIELD(name, place) {name, T_OBJECT_EX, offsetof(Front, fields[place]), READONLY, NULL}
-
 static PyTypeObject ReaderFrontType = {
-    FRONT_TYPE(ReaderFront),
+    FRONT_TYPE(ReaderFront, reader_new),
     .tp_members = (PyMemberDef[]){
-        FIXED_FIELD("_block", BLOCK), FIXED_FIELD("_schema", SCHEMA), FIXED_FIELD("_changes", CHANGES),
-        FIXED_FIELD("_lookup", LOOKUP), FIXED_FIELD("_present", PRESENT), FIXED_FIELD("_job", JOB), {0}},
+        FIELD("_block", BLOCK), FIELD("_schema", SCHEMA), FIELD("_changes", CHANGES),
+        FIELD("_lookup", LOOKUP), FIELD("_present", PRESENT), FIELD("_job", JOB), {0}},
     .tp_methods = (PyMethodDef[]){
         METHOD(reader, get_last, METH_FASTCALL | METH_KEYWORDS), METHOD(reader, get_at, METH_FASTCALL | METH_KEYWORDS), {0}},
 };

@@ -76,7 +76,10 @@ static bool take_hooks(void) {
     return going;
 }
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shardstore._core.structures._native", .m_size = -1};
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "shardstore._core.structures._native", .m_size = -1,
+    .m_methods = (PyMethodDef[]){METHOD(module, shards_of, METH_VARARGS), {0}},
+};
 
 PyMODINIT_FUNC PyInit__native(void) {
     static bool has_secrets; /* maps from an earlier import may still be in use */

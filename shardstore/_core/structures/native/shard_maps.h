@@ -331,7 +331,21 @@ static PyObject *maps_watch(ShardMaps *self, PyObject *segment) {
     Py_RETURN_NONE;
 }
 
-static PyObject *maps_counts(ShardMaps *self, PyObject *Py_UNUSED(nothing)) { return counts_list(self->counts, self->shards); }
+static PyObject *maps_counts(ShardMaps *self, PyObject *later) {
+    if (!PyList_CheckExact(later)) return PyErr_Format(PyExc_TypeError, "a list is needed");
+    Counts counts[EVERY_SHARD];
+    memcpy(counts, self->counts, self->shards * sizeof *counts);
+    for (Py_ssize_t at = 0; at < PyList_GET_SIZE(later); at++) {
+        Changes *step = (Changes *)PyList_GET_ITEM(later, at);
+        if (!is_changes((PyObject *)step)) return NULL;
+        for (size_t shard = 0; shard < Py_MIN(self->shards, step->shards); shard++) {
+            counts[shard].keys -= step->counts[shard].keys;
+            counts[shard].bytes -= step->counts[shard].bytes;
+            counts[shard].writes -= step->counts[shard].writes;
+        }
+    }
+    return counts_list(counts, self->shards);
+}
 
 static PyObject *maps_new(PyObject *type, PyObject *const *arguments, size_t count, PyObject *keywords) {
     size_t shards;
@@ -364,5 +378,5 @@ static PyTypeObject ShardMapsType = {
     .tp_members = (PyMemberDef[]){MEMBER(ShardMaps, size, T_LONGLONG), MEMBER(ShardMaps, opened, T_OBJECT_EX), {0}},
     .tp_methods = (PyMethodDef[]){
         METHOD(maps, apply, METH_FASTCALL), METHOD(maps, restore, METH_O), METHOD(maps, load, METH_VARARGS),
-        METHOD(maps, get, METH_O), METHOD(maps, watch, METH_O), METHOD(maps, counts, METH_NOARGS), {0}},
+        METHOD(maps, get, METH_O), METHOD(maps, watch, METH_O), METHOD(maps, counts, METH_O), {0}},
 };

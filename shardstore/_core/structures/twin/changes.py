@@ -59,9 +59,13 @@ class Changes:
         made = bisect_right(places, ordinal, key=self._ordinals.__getitem__)
         return self._news[places[made - 1]] if made else self._olds[places[0]]
 
-    def value_before(self, key: object) -> Any:
-        places = self._places_of(key)
-        return ELSEWHERE if places is None else self._olds[places[0]]
+    @staticmethod
+    def value_before(steps: list[Changes], key: object) -> Any:
+        """The key's value before all of `steps`, or `ELSEWHERE` if none of them changed it."""
+        for step in steps:
+            if (places := step._places_of(key)) is not None:
+                return step._olds[places[0]]
+        return ELSEWHERE
 
     def deltas(self, kind: type[Any], present: Presenter | None, start: int, stop: int) -> list[Any]:
         """A run of the changes, as named tuples of the given kind."""

@@ -41,8 +41,10 @@ class ShardMaps:
         """The bytes that count toward `max_bytes`."""
         return sum([own.size for own in self.maps])
 
-    def counts(self) -> list[Counts]:
-        return [Counts(len(own.values), own.size, own.writes) for own in self.maps]
+    def counts(self, later: list[Changes]) -> list[Counts]:
+        """Each shard's, as they were before the `later` changes."""
+        by_shard = zip(self._tallies(), *[step.counts() for step in later], strict=True)
+        return [Counts(*[now - sum(growth) for now, *growth in zip(*own, strict=True)]) for own in by_shard]
 
     def get(self, key: Any) -> Any:
         """Its value, `None` if it is absent, or `ELSEWHERE` if that cannot be told at once."""
