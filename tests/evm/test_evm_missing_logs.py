@@ -144,6 +144,27 @@ async def test_pruned_receipts_draw_one_warning(caplog, quiet, every, says_so_fo
         assert not warnings_in(caplog)
 
 
+@pytest.mark.parametrize("hindrance", ["an outage", "a demand for addresses"])
+async def test_pruning_is_found_though_whole_blocks_are_refused(caplog, hindrance):
+    failures = []
+
+    def pruned(wanted, logs):
+        if "address" not in wanted and hindrance != "an outage":
+            raise RpcError(-32701, "Please specify an address")
+        if (failures or "address" not in wanted) and len(failures) < 8:
+            failures.append(wanted)
+            raise RpcError(-32603, "internal error")
+        return [log for log in logs if number_of(log) > 200]
+
+    async with MockNode(chain_of(300)) as node:
+        change_logs(node, pruned)
+        if hindrance != "an outage":
+            node.eth_getBlockReceipts = lambda blocks, block_hash: None
+        await collect(node, address=TOKEN, concurrency=1)
+    (warning,) = warnings_in(caplog)
+    assert "pruned" in warning
+
+
 @pytest.mark.parametrize("depth", [0, 200])
 @pytest.mark.parametrize(
     "places",

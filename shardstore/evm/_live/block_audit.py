@@ -23,8 +23,9 @@ from shardstore.evm._logging import report
 FEW_BLOCKS = 2
 _TRIES_FOR_PROMISED_LOGS = 6
 _TRIES_ON_A_HUNCH = 2
-_REFUSALS_OF_WHOLE_BLOCKS_MAX = 3
+_DECLINES_OF_WHOLE_BLOCKS = 3
 _ANY = Query.of(None, ())
+_NOBODY = Query.of(("0x" + "00" * 20,), ())
 
 
 def _call(query: Query, header: Header) -> Call:
@@ -62,13 +63,7 @@ class BlockAudit:
         self._lacked: Header | None = None
         self.has_logs_from: int | None = None
         self._has_right_blooms: bool | None = None
-        self._has_given_whole_blocks = False
-        self._refusals_of_whole_blocks = 0
-
-    @property
-    def _gives_whole_blocks(self) -> bool:
-        """Some providers demand an address."""
-        return self._has_given_whole_blocks or self._refusals_of_whole_blocks < _REFUSALS_OF_WHOLE_BLOCKS_MAX
+        self._gives_whole_blocks: bool | None = None
 
     @property
     def lacked(self) -> Header | None:
@@ -145,9 +140,9 @@ class BlockAudit:
         """The logs that these blocks have after all."""
         doubted = [one for one in empty if self.may_match(one, query)]
         # Where blooms tell nothing, every block is in doubt, and whole blocks would cost too much.
-        is_usable = self._gives_whole_blocks and self._has_right_blooms is not False
+        is_usable = self._has_right_blooms is not False
         promising = [one for one in doubted if is_usable and one.bloom not in (0, bloom.FULL)]
-        wholes = await self.whole_blocks(promising)
+        wholes = await self._whole_blocks(promising)
         finds = narrowed(wholes, query.select)
         if finds:
             report(logging.INFO, "a block's logs came only when asked for again", block=min(finds))
@@ -160,31 +155,53 @@ class BlockAudit:
                 finds |= late
         return finds
 
-    async def whole_blocks(self, headers: Sequence[Header]) -> Finds:
+    async def _whole_blocks(self, headers: Sequence[Header]) -> Finds:
         """All logs of blocks that promise some, as far as the provider gives whole blocks."""
         finds: Finds = {}
-        tries = 0
-        while headers and self._gives_whole_blocks:
+        tries = declines = 0
+        while headers and self._gives_whole_blocks is not False:
             replies = await self._rpc.call_many([_call(_ANY, header) for header in headers], Need.OPTIONAL)
             silent, refusal = [], None
             for header, reply in zip(headers, replies, strict=True):
+                if isinstance(reply, list):
+                    self._gives_whole_blocks = True
                 if reply and not isinstance(reply, Refused):
-                    self._has_given_whole_blocks = True
                     finds |= _finds_in(reply, header)
                 elif not reply or reply.cause is not Cause.TOO_LARGE:
                     silent.append(header)
                     refusal = reply or refusal
-            is_declined = refusal is not None and refusal.cause is not Cause.MISSING
-            self._refusals_of_whole_blocks += is_declined
-            headers, tries = silent, tries + 1
-            is_patient = not self._doubts.is_promise_broken
-            if headers and tries >= (_TRIES_FOR_PROMISED_LOGS if is_patient else 1):
-                if self._gives_whole_blocks:
+            headers = silent
+            if refusal and refusal.cause is not Cause.MISSING and not self._gives_whole_blocks:
+                # Some providers demand an address. An outage would refuse a query that has one, too.
+                await self._ask_or_start_over(_NOBODY, headers[0])
+                if (declines := declines + 1) == _DECLINES_OF_WHOLE_BLOCKS and not self._gives_whole_blocks:
+                    self._gives_whole_blocks = False
+            elif headers:
+                tries += 1
+                if tries >= (1 if self._doubts.is_promise_broken else _TRIES_FOR_PROMISED_LOGS):
                     await self.give_up(headers[0], f": {refusal}" if refusal else "")
-                break
-            if headers and not is_declined:
+                    break
                 await self._rpc.pause(tries - 1)
         return finds
+
+    async def _ask_or_start_over(self, query: Query, header: Header) -> None:
+        try:
+            await self.ask(query, [header])
+        except Refused as refusal:
+            raise Unsettled(f"the logs of block {header.clock.number} were refused: {refusal}") from None
+
+    async def demand_logs(self, header: Header, branch: Branch) -> None:
+        """Holds the node to a bloom's promise. Where it gives no whole block, the receipts will do."""
+        self.learn(finds := await self._whole_blocks([header]), branch)
+        if finds or self._gives_whole_blocks is not False:
+            return
+        for tries in range(_TRIES_FOR_PROMISED_LOGS):
+            (reply,) = await self._rpc.call_many([("eth_getBlockReceipts", [header.clock.id])], Need.OPTIONAL)
+            is_unknown = isinstance(reply, Refused) and reply.cause is not Cause.MISSING
+            if is_unknown or (reply and not isinstance(reply, Refused)):
+                return
+            await self._rpc.pause(tries)
+        await self.give_up(header, f": {reply}" if reply else "")
 
     async def give_up(self, header: Header, problem: str) -> None:
         """The run goes on, since the bloom may be what is wrong."""

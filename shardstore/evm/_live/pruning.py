@@ -78,5 +78,6 @@ class PruningProbe:
         headers = await branch.get(numbers)
         self.idle.update(one.clock.number for one in headers if one.bloom == 0 and not one.has_transactions)
         promising = list(filter(promises_logs, headers))
-        self._blocks.learn(await self._blocks.whole_blocks(promising[:1]), branch)
+        if promising:
+            await self._blocks.demand_logs(promising[0], branch)
         return bool(promising)
