@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import shardstore
-from benchmarks import backfill, children, decoding, files, graphs, growth, node, reads, writes
+from benchmarks import backfill, busy_loop, children, decoding, files, graphs, growth, node, reads, writes
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -22,6 +22,7 @@ SECTIONS = {
     "read-heavy": reads.read_heavy,
     "keys": growth.more_keys,
     "disk": growth.on_disk,
+    "busy-loop": busy_loop.beside_a_busy_loop,
     "node": node.through_a_node,
     "workers": backfill.workers,
     "files": files.log_files,

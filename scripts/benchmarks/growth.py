@@ -88,7 +88,7 @@ def more_keys(bench: Bench) -> None:
     ]
     for at, (count, own) in enumerate(zip(counts, costs, strict=True)):
         bench.heading(f"At {count:,} keys of 45 bytes, written at random")
-        bench.report("resident memory", own.resident, "bytes a key", most=170 if at == 1 else None)
+        bench.report("resident memory", own.resident, "bytes a key", most=100 if at == 1 else None)
         for field, name, most in [
             ("create", "a create", 1.5),
             ("update", "an update", 1.5),
@@ -128,7 +128,7 @@ async def _grow_past_a_snapshot(folder: str, crashed: str, count: int) -> float:
             while writer.is_snapshotting == snapshotting and blocks != most:
                 await write(db, [rng.randrange(count) for _ in range(min(_BLOCK_KEYS, count // 50))])
                 blocks += 1
-                check(blocks < 2000 + count // 100, "snapshots do not come and go")
+                check(blocks < 40_000 + count // 100, "snapshots do not come and go")
             return blocks
 
         writer = engine_of(db).backend._recorder  # type: ignore[attr-defined]

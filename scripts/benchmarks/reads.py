@@ -95,6 +95,7 @@ def ranges(bench: Bench) -> None:
         for name, own in seconds.items():
             bench.report(name, own * 1e3, "ms")
         report_lead(bench, seconds)
+        bench.report("lead over SortedDict", seconds["SortedDict"] / seconds["shardstore"], "times", least=1)
 
 
 async def _undo(workload: Workload, depth: int, undoing: bool) -> float:

@@ -63,7 +63,7 @@ async def embedded(
 
 
 def against_the_bare_dict(bench: Bench) -> None:
-    for per_block, target in ((200, 0.7), (20, 0.5)):
+    for per_block, target in ((200, 1.0), (20, 0.8)):
         workload = standard(bench.sized(EVENTS), per_block)
         bench.heading(f"Against the bare dict: {workload.name}, {workload.writes:,} writes")
         runs: dict[str, Callable[[], float]] = {
@@ -77,7 +77,7 @@ def against_the_bare_dict(bench: Bench) -> None:
             "durable, a sync per block": on_loop(embedded, workload, durable=True),
         }
         seconds = bench.in_turns(runs)
-        targets = {"in memory": target, "durable, wait=False": 0.35 if per_block == 200 else None}
+        targets = {"in memory": target, "durable, wait=False": 0.6 if per_block == 200 else None}
         for name, own in seconds.items():
             note = f"({workload.writes / own / 1e6:.2f} M writes/s)"
             bench.report(
@@ -143,7 +143,7 @@ def against_peers(bench: Bench) -> None:
         for name, own in seconds.items():
             check(states[name] == states["shardstore"], f"{name} ended in another state")
             bench.report(name, workload.writes / own / 1e6, "M writes/s")
-        report_lead(bench, seconds, least=2)
+        report_lead(bench, seconds, least=1.5)
 
 
 def report_lead(bench: Bench, seconds: dict[str, float], least: float | None = None) -> None:

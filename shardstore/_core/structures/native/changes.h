@@ -78,7 +78,7 @@ static PyObject *changes_new(PyObject *Py_UNUSED(type), PyObject *const *columns
 static void changes_free(Changes *self) {
     for (size_t at = 0; at < self->count; at++) {
         Change *far = self->changes + Py_MIN(at + 12, self->count - 1);
-        __builtin_prefetch(far->entry);
+        prefetch(far->entry);
         value_prefetch(far->old);
         value_prefetch(far->new);
         value_prefetch_rest(self->changes[Py_MIN(at + 6, self->count - 1)].old);

@@ -56,7 +56,7 @@ static inline Entry *table_find(const HashTable *table, Key key) {
 }
 
 static inline void table_prefetch_bucket(const HashTable *table, uint32_t hash) {
-    if (table->count) __builtin_prefetch(home_of(table, hash));
+    if (table->count) prefetch(home_of(table, hash));
 }
 
 /* The entry that a key with this hash probably has, found without reading any entry; or NULL. */
@@ -86,7 +86,7 @@ static bool table_resize(HashTable *table, size_t bucket_count) {
     for (size_t at = 0; at < table->bucket_count; at++) {
         Bucket *bucket = table->buckets + at, *ahead = table->buckets + Py_MIN(at + 3, table->bucket_count - 1);
         for (int slot = 0; slot < BUCKET_SLOTS; slot++) {
-            __builtin_prefetch(ahead->entries[slot]);
+            prefetch(ahead->entries[slot]);
             if (bucket->tags[slot]) table_place(&resized, bucket->entries[slot]);
         }
     }

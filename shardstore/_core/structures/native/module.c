@@ -37,6 +37,12 @@ static inline bool has_arguments(Py_ssize_t given, Py_ssize_t wanted) {
     return given == wanted;
 }
 
+/* GCC drops a function that does nothing but prefetch, unless it seems to have an effect. */
+static inline void prefetch(const void *address) {
+    __builtin_prefetch(address);
+    __asm__ volatile("");
+}
+
 /* Takes over `item`. After any failure the list is NULL, so that only its last user needs to check. */
 static inline void append_new(PyObject **list, PyObject *item) {
     if (!item || (*list && PyList_Append(*list, item) < 0)) Py_CLEAR(*list);

@@ -16,7 +16,7 @@ static PyObject *overlay_follow(Overlay *self, PyObject *given) {
     bool going = true;
     for (size_t at = 0; going && at < log->count; at++) {
         Change *change = log->changes + at;
-        if (at + 8 < log->count) __builtin_prefetch(change[8].entry);
+        if (at + 8 < log->count) prefetch(change[8].entry);
         Entry *entry = table_find(&self->olds.table, entry_key(change->entry));
         if (entry) {
             if (!entry->value && !change->new) map_remove(&self->olds, entry);

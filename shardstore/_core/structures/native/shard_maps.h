@@ -180,7 +180,7 @@ static inline void prefetch_for(const ShardMaps *self, const Batch *batch, size_
         const HashTable *table = &self->maps[scaled(write->route, self->shards)].table;
         Entry *entry = stage ? table_guess(table, write->hash) : NULL;
         if (!stage) table_prefetch_bucket(table, write->hash);
-        else if (entry && stage == 1) __builtin_prefetch(entry), __builtin_prefetch((char *)entry + 63);
+        else if (entry && stage == 1) prefetch(entry), prefetch((char *)entry + 63);
         else if (entry && stage == 2) value_prefetch(entry->value);
         else if (entry) value_prefetch_rest(entry->value);
     }

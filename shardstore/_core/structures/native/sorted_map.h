@@ -60,7 +60,7 @@ static void merge_ranked(const Ranked *from, Ranked *to, size_t left, size_t mid
 static void rank_leaf(const Leaf *leaf, Ranked *ranked) {
     Entry *first = leaf->entries[0];
     size_t shared = first->length;
-    for (size_t at = 0; at < leaf->count; at++) __builtin_prefetch(leaf->entries[at]->bytes);
+    for (size_t at = 0; at < leaf->count; at++) prefetch(leaf->entries[at]->bytes);
     for (size_t at = 1; at < leaf->count; at++) {
         Entry *entry = leaf->entries[at];
         size_t same = 0, most = Py_MIN(shared, entry->length);
@@ -218,7 +218,7 @@ static inline bool map_remove_prefix(SortedMap *map, Key prefix, bool (*take)(vo
         Leaf *leaf = in_order(map->leaves + last);
         size_t low = last == first ? count_below(leaf->entries, leaf->count, prefix) : 0, high = low;
         while (high < leaf->count && starts_with(entry_key(leaf->entries[high]), prefix)) {
-            if (high + 12 < leaf->count) __builtin_prefetch(leaf->entries[high + 12]);
+            if (high + 12 < leaf->count) prefetch(leaf->entries[high + 12]);
             if (high + 6 < leaf->count) table_prefetch_bucket(&map->table, leaf->entries[high + 6]->hash);
             if (!(taken = take(taker, leaf->entries[high]))) break;
             table_remove(&map->table, leaf->entries[high]);
@@ -266,6 +266,6 @@ static inline Entry *cursor_step(Cursor *cursor, bool backward) {
         cursor->at = backward ? leaf->count : 0;
     }
     size_t ahead = backward ? cursor->at - 8 : cursor->at + 8;
-    if (ahead < leaf->count) __builtin_prefetch(leaf->entries[ahead]);
+    if (ahead < leaf->count) prefetch(leaf->entries[ahead]);
     return leaf->entries[backward ? --cursor->at : cursor->at++];
 }

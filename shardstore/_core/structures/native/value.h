@@ -55,14 +55,14 @@ static inline void value_release(Value value) {
 
 /* Values lie all over memory, so they are asked for in two steps: the first, and then what that points at. */
 static inline void value_prefetch(Value value) {
-    if (!is_small(value)) __builtin_prefetch((void *)value);
+    if (!is_small(value)) prefetch((void *)value);
 }
 
 static inline void value_prefetch_rest(Value value) {
     char *object = is_cell(value) ? (char *)cell_of(value)->object : is_object(value) ? (char *)value : NULL;
     if (!object) return;
-    __builtin_prefetch(object);
-    __builtin_prefetch(object + 63);
+    prefetch(object);
+    prefetch(object + 63);
 }
 
 /* A new reference; None if absent. */

@@ -1,5 +1,7 @@
 """One store's sorted maps, one for each shard."""
 
+from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from shardstore._core.schema import Schema
@@ -9,11 +11,26 @@ from shardstore._core.structures.twin.batch import Batch
 from shardstore._core.structures.twin.changes import Changes
 from shardstore._core.structures.twin.key_index import KeyIndex
 from shardstore._model.values.appended import utf8_size, value_size
+from shardstore._model.values.codec import EXACT
 from shardstore._model.values.policies import ADD, DELETE_PREFIX, SET, SET_IF_NOT_EXISTS
 from shardstore.errors import ShardstoreError
 
 _OWNERS_REMEMBERED_MAX = 4096
 _SMALL = 2**62  # integers below this fit every integer type, and are all of one size
+
+
+def _integer_sum(old: int, operand: int) -> int | None:
+    total = old + operand
+    return total if -_SMALL < total < _SMALL and -_SMALL < old < _SMALL else None
+
+
+def _decimal_sum(old: Decimal, operand: Decimal) -> Decimal | None:
+    total = EXACT.add(old, operand)
+    return total if total.adjusted() == old.adjusted() and total.same_quantum(old) else None
+
+
+# Most sums take as many bytes as the old value, and so break no limit. These give `None` for the others.
+_SAME_SIZE_SUMS: dict[type, Callable[[Any, Any], Any]] = {int: _integer_sum, Decimal: _decimal_sum}
 
 
 class SortedMap:
@@ -62,9 +79,9 @@ class ShardMaps:
         """
         before, log = self._tallies(), Changes([], [], [], [])
         for period in closed_periods:
-            if period in (owner := self._owner(period)).values:
-                owner.index.remove(period)
-                self._log_removals(log, 0, [(period, owner)])
+            if (old := self.get(period)) is not None:
+                self._replace(self._owner(period), period, old, None)
+                _log_removals(log, 0, {period: old})
             self._remove_prefix(log, 0, period + ":")
         log.dropped = len(log)
         try:
@@ -97,7 +114,7 @@ class ShardMaps:
         ordinals, all_keys, olds, news = log.columns()
         owners, updated, place = self._owners, batch.schema.updated, 0
         for ordinal, verb, keys, operand in batch.calls(0):
-            adds_integer = verb == ADD and type(operand) is int
+            same_size_sum = _SAME_SIZE_SUMS.get(type(operand)) if verb == ADD else None
             for at, key in enumerate(keys, place):
                 if verb == DELETE_PREFIX:
                     for own in self._remove_prefix(log, ordinal, key):
@@ -106,7 +123,7 @@ class ShardMaps:
                 owner = owners.get(key.partition(":")[0]) or self._owner(key)
                 owner.writes += 1
                 old = owner.values.get(key)
-                if old is not None and adds_integer and abs(new := old + operand) < _SMALL > abs(old):
+                if old is not None and same_size_sum and (new := same_size_sum(old, operand)) is not None:
                     owner.values[key] = new
                 elif old is not None and verb == SET_IF_NOT_EXISTS:
                     continue
@@ -138,7 +155,7 @@ class ShardMaps:
         if new is None:
             if old is not None:
                 owner.index.remove(key)
-                self._forget(owner, key)
+                self._take_values(owner, [key])
             return
         owner.values[key] = new
         if old is not None:
@@ -149,27 +166,22 @@ class ShardMaps:
         if self._watched and len(segments := key.split(":", 2)) > 1 and segments[0] in self._watched:
             self.opened.add(f"{segments[0]}:{segments[1]}")
 
-    def _forget(self, owner: SortedMap, key: str) -> object:
-        old = owner.values.pop(key)
-        owner.size -= utf8_size(key) + value_size(old)
-        return old
+    def _take_values(self, owner: SortedMap, keys: list[str]) -> list[Any]:
+        """The keys have left the index already."""
+        olds = list(map(owner.values.pop, keys))
+        owner.size -= utf8_size("".join(keys)) + sum(map(value_size, olds))
+        return olds
 
     def _remove_prefix(self, log: Changes, ordinal: int, prefix: str) -> list[SortedMap]:
         """Returns the maps that it went to."""
         owners = [self._owner(prefix)] if ":" in prefix else self.maps
-        removed = [(key, owner) for owner in owners for key in owner.index.remove_prefix(prefix)]
+        removed: dict[str, Any] = {}
+        for owner in owners:
+            if keys := owner.index.remove_prefix(prefix):
+                removed.update(zip(keys, self._take_values(owner, keys), strict=True))
         if removed:
-            self._log_removals(log, ordinal, sorted(removed) if len(owners) > 1 else removed)
+            _log_removals(log, ordinal, dict(sorted(removed.items())) if len(owners) > 1 else removed)
         return owners
-
-    def _log_removals(self, log: Changes, ordinal: int, removed: list[tuple[str, SortedMap]]) -> None:
-        """The keys have left their index already."""
-        ordinals, keys, olds, news = log.columns()
-        for key, owner in removed:
-            keys.append(key)
-            olds.append(self._forget(owner, key))
-        ordinals += [ordinal] * len(removed)
-        news += [None] * len(removed)
 
     def _tallies(self) -> list[tuple[int, int, int]]:
         return [(len(own.values), own.size, own.writes) for own in self.maps]
@@ -184,6 +196,14 @@ class ShardMaps:
 
 
 _NO_GROWTH = Counts()
+
+
+def _log_removals(log: Changes, ordinal: int, removed: dict[str, Any]) -> None:
+    ordinals, keys, olds, news = log.columns()
+    ordinals += [ordinal] * len(removed)
+    keys += removed
+    olds += removed.values()
+    news += [None] * len(removed)
 
 
 def is_plain_text(key: object) -> bool:
