@@ -11,7 +11,7 @@ import click
 
 from shardstore import COMPILED
 from shardstore._cli.reporting import explanation
-from shardstore._cli.terminal import printable_lines
+from shardstore._cli.terminal import printable_lines, without_keys
 
 # Imported when asked for, so that `get` does not pay for what `serve` needs.
 _MODULES = {
@@ -84,7 +84,7 @@ def main() -> None:
         sys.exit(commands(prog_name="shardstore", standalone_mode=False))
     except click.ClickException as error:
         error.show(usage := io.StringIO())  # it may quote an argument, such as a file's name
-        click.echo(printable_lines(usage.getvalue()), err=True, nl=False)
+        click.echo(printable_lines(without_keys(usage.getvalue())), err=True, nl=False)
         sys.exit(error.exit_code)
     except click.Abort:
         sys.exit("Aborted!")

@@ -2,8 +2,7 @@
 
 import sys
 import time
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,13 +18,13 @@ from shardstore._cli.progress import print_summary, showing_progress
 from shardstore._cli.queries import new_items_option
 from shardstore._cli.reporting import configure_logs
 from shardstore._cli.running import Interruption, run_async
+from shardstore._cli.source_flags import source_flags, source_options
 from shardstore._cli.terminal import say
 from shardstore._core.shards.routing import SHARDS_MAX
 from shardstore._node.outputs import SinkPlan, feeding
-from shardstore._node.plans import SourcePlan
+from shardstore._node.plans import SourcePlan, needs_locations
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
-from shardstore._pipeline.sources import resumed_on
 from shardstore.errors import InputError, UnavailableError
 
 _count = click.IntRange(0)
@@ -45,7 +44,7 @@ class _Options:
 
 @click.command("run")
 @click.argument("pipeline", metavar="FILE.py[:NAME]")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("sources", metavar="SOURCE...", nargs=-1)
 @click.option(
     "--state", metavar="DIR", type=click.Path(path_type=Path), help="Keep the state here, and resume."
 )
@@ -56,15 +55,7 @@ class _Options:
 @click.option("--undo-blocks", type=_count, help="The deepest reorg. Default: the folder's, or 128.")
 @click.option("--workers", type=_count, default=0, help="Processes that parse files and run handlers ahead.")
 @click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler, whose workers do that instead.")
-@click.option(
-    "--address", "addresses", multiple=True, help="For a URL, a contract; for files, that of logs with none."
-)
-@click.option("--topic", "topics", multiple=True, help="For a URL: an event's first topic.")
-@click.option("--first-block", type=_count, help="For a URL. Default: 0.")
-@click.option("--last-block", type=_count, help="For a URL. Default: follow the head for ever.")
-@click.option(
-    "--confirmations", type=_count, default=0, help="For a URL: stay this many blocks behind the head."
-)
+@source_flags
 @click.option("--deltas", metavar="FILE|-", help="Write every delta as JSON Lines, and resume exactly.")
 @new_items_option
 @click.option("--sink", "sinks", metavar="URL", multiple=True, help="sqlite:///file.db or postgresql://...")
@@ -72,21 +63,19 @@ class _Options:
 def run_command(
     pipeline: str,
     sources: tuple[str, ...],
-    addresses: tuple[str, ...],
-    topics: tuple[str, ...],
-    first_block: int | None,
-    last_block: int | None,
-    confirmations: int,
+    rpc: tuple[str, ...],
     sinks: tuple[str, ...],
     keep_closed: bool,
     **others: Any,
 ) -> None:
-    """Run a pipeline over log files, or a JSON-RPC URL.
+    """Run a pipeline over log files, JSON-RPC URLs, or a source of its own.
 
-    A SOURCE is a file, folder or glob of logs, or one http(s) URL. Ctrl-C or SIGTERM ends the run on a
-    whole block; with --state, the same command goes on from there.
+    A SOURCE is a file, folder or glob of logs; or an http(s) URL, of which later ones are spares; or what the
+    pipeline's own source takes. Ctrl-C or SIGTERM ends the run on a whole block; with --state, the same
+    command goes on from there.
     """
-    options = _Options(**others)
+    of_source = source_options(others)
+    options = _Options(**{name: value for name, value in others.items() if name not in of_source})
     if (options.cluster and options.workers) or (options.placement == "cluster" and not options.cluster):
         raise InputError("--cluster takes the place of --workers, and --placement cluster needs it.")
     if keep_closed and not sinks:
@@ -95,10 +84,9 @@ def run_command(
         raise InputError("--new-items is a form of deltas. Add --deltas FILE.")
     configure_logs()
     loaded = load_pipeline(pipeline)
-    plan = SourcePlan(
-        sources, addresses, [topics] if topics else None, first_block, last_block, confirmations
-    )
-    plan.open(None)
+    if not sources and needs_locations(loaded):
+        raise click.UsageError("Missing argument 'SOURCE...'.", click.get_current_context())
+    plan = SourcePlan(loaded, sources, rpc, of_source)
     if options.deltas is not None:
         check_deltas_file(options.deltas)
     signal = run_async(_run(loaded, plan, [SinkPlan(url, keep_closed) for url in sinks], options))
@@ -127,11 +115,9 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
         if options.deltas is not None:
             outputs.append(open_deltas(options.deltas, db, options.state, options.new_items))
         on_event = await stack.enter_async_context(feeding(outputs))
-        run = pipeline._prepare(db, client or options.workers, on_event)
+        run = plan.prepare(db, client or options.workers, on_event)
         interruption.then(run.stop)
-        source = resumed_on(db, plan.open(db))
-        if isinstance(source, AsyncGenerator):
-            await stack.enter_async_context(aclosing(source))
+        source = await stack.enter_async_context(plan.open(db))
         started = time.perf_counter()
         async with showing_progress(db, run, source):
             result = await run.over(source)

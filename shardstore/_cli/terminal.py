@@ -1,5 +1,7 @@
 """Names, keys, files and providers' messages are anyone's. They must not drive the terminal."""
 
+import re
+
 import click
 
 
@@ -13,6 +15,11 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> str:
     """For a traceback, whose line breaks stay."""
     return "\n".join(map(printable, text.split("\n")))
+
+
+def without_keys(text: str) -> str:
+    """Any part of a URL may hold a key. One lands in a wrong place when a variable before it is empty."""
+    return re.sub(r"://\S*?(?=['\")]*(\s|$))", "://...", text)
 
 
 def say(line: str, *, err: bool = False) -> None:

@@ -27,9 +27,11 @@ def _from_file(path: str, info: ValidationInfo) -> str:
 
 
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Texts = Text | Annotated[list[Text], Field(min_length=1)]
 FilePath = Annotated[Text, AfterValidator(_from_file)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Positive = Annotated[int, Field(ge=1, lt=2**63)]
+Amount = Annotated[float, Field(gt=0, le=1e9)]
 
 
 class Section(BaseModel):
@@ -63,24 +65,29 @@ class Limits(Section):
     queued_bytes: Positive = 128 << 20
     connections: Positive = 512
     handles: Positive = 256
-    idle_seconds: Annotated[float, Field(gt=0, le=1e9)] = 300.0
+    idle_seconds: Amount = 300.0
 
 
-class UrlSection(Section):
-    url: Text | None = None
-    url_env: Text | None = None  # so that a key or password stays out of the file
-
-
-class SourceSection(UrlSection):
+class SourceSection(Section):
+    url: Texts | None = None
+    url_env: Texts | None = None  # so that a key or password stays out of the file
     files: list[FilePath] = []
     address: Text | list[Text] | None = None
     topics: list[str | list[str]] | None = None
-    first_block: Count | None = None
+    first_block: Count | Literal["latest"] | None = None
     last_block: Count | None = None
-    confirmations: Count = 0
+    confirmations: Count | Literal["safe", "finalized"] | None = None
+    cache: FilePath | None = None
+    requests_per_second: Amount | None = None
+    concurrency: Positive | None = None
+    poll_seconds: Amount | None = None
+    rpc: Texts | None = None
+    rpc_env: Texts | None = None
 
 
-class SinkSection(UrlSection):
+class SinkSection(Section):
+    url: Text | None = None
+    url_env: Text | None = None
     keep_closed: bool = False
 
 
@@ -136,12 +143,22 @@ class Config:
                 raise self.mistake(f"stores.{name}", error) from None
         return stores
 
-    def url(self, key: str, section: UrlSection) -> str:
-        if (section.url is None) == (section.url_env is None):
-            raise self.mistake(key, "give one of url and url_env.")
-        if url := section.url or os.environ.get(section.url_env or ""):
+    def sink_url(self, at: int) -> str:
+        key, section = f"sinks[{at}]", self.document.sinks[at]
+        for url in self.urls(key, "url", section.url, section.url_env):
             return url
-        raise self.mistake(f"{key}.url_env", f"the variable {section.url_env} is not set. Export it.")
+        raise self.mistake(key, "give one of url and url_env.")
+
+    def urls(self, table: str, key: str, urls: Texts | None, variables: Texts | None) -> list[str]:
+        """Those of a key, or of the environment variables that its twin `key_env` names."""
+        if urls and variables:
+            raise self.mistake(table, f"give one of {key} and {key}_env.")
+        for name in _listed(variables):
+            if name not in os.environ and not name.isidentifier():
+                raise self.mistake(f"{table}.{key}_env", f"this must name a variable. Give a URL as {key}.")
+            if not os.environ.get(name):
+                raise self.mistake(f"{table}.{key}_env", f"the variable {name} is not set. Export it.")
+        return _listed(urls) or [os.environ[name] for name in _listed(variables)]
 
     def _toml(self) -> dict[str, Any]:
         try:
@@ -161,6 +178,10 @@ class Config:
             raise InputError(f"{self.file} is not valid TOML: {error}. Correct that line.") from None
 
 
+def _listed(texts: Texts | None) -> list[str]:
+    return [texts] if isinstance(texts, str) else texts or []
+
+
 _SECTIONS: dict[object, type[Section]] = {
     "tls": TlsSection,
     "http": HttpSection,
@@ -168,14 +189,25 @@ _SECTIONS: dict[object, type[Section]] = {
     "source": SourceSection,
     "sinks": SinkSection,
 }
+_SECRETS = ("url", "url_env", "rpc", "rpc_env")
+_ALTERNATIVES = {
+    "max_bytes": 'a number of bytes, or "none"',
+    "address": "an address in quotes, or a list of them",
+    "topics": "a list, of topics in quotes or lists of them",
+    "first_block": 'a block\'s number, or "latest"',
+    "confirmations": 'a number of blocks, "safe" or "finalized"',
+    **dict.fromkeys(_SECRETS, "text in quotes, or a list of such"),
+}
 
 
 def _explained(problem: Any) -> tuple[str, str]:
     """The key, and what to do. Values are not repeated where they may be secrets."""
     place = list(problem["loc"])
-    if problem["type"] not in ("extra_forbidden", "missing"):
-        for either in ("max_bytes", "address", "topics"):  # pydantic appends the alternative that it tried
-            place = place[: place.index(either) + 1] if either in place[1:] else place
+    either = None
+    if problem["type"] not in ("extra_forbidden", "missing") and place[0] in ("source", "stores"):
+        depth = 2 if place[0] == "source" else 3
+        if len(place) > depth and (either := _ALTERNATIVES.get(place[depth - 1])):
+            del place[depth:]  # pydantic appends the alternative that it tried
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
     if problem["type"] == "missing":
         return key, "this key is missing. Add it."
@@ -183,7 +215,9 @@ def _explained(problem: Any) -> tuple[str, str]:
         return key, "there may be several. Start each with [[sinks]], in double brackets."
     if problem["type"] != "extra_forbidden":
         wanted = "Input should be a table" if "dict" in problem["msg"] else problem["msg"]
-        given = "" if place[-1] == "url" else f", not {shown(problem['input'])}"
+        wanted = f"it should be {either}" if either else wanted
+        is_secret = place[-1] in _SECRETS or "://" in str(problem["input"])
+        given = "" if is_secret else f", not {shown(problem['input'])}"
         return key, f"{wanted.replace('Input', 'it')}{given}. Correct it."
     if place[-1] in ("token", "read_token"):
         return (

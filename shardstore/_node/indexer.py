@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncIterable
 from contextlib import AsyncExitStack, aclosing
-from itertools import islice
-from typing import Any
 
 import anyio
 
@@ -13,15 +11,13 @@ from shardstore._api.database import Database, engine_of
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
 from shardstore._node.outputs import SinkPlan, feeding, follow
-from shardstore._node.plans import SourcePlan
+from shardstore._node.plans import SourcePlan, needs_locations
+from shardstore._node.threaded import in_thread
 from shardstore._pipeline.loading import load_pipeline
+from shardstore._pipeline.pipeline import Pipeline
 from shardstore._pipeline.runner import Run
-from shardstore._pipeline.sources import resumed_on
-from shardstore._system.disk import DiskThread
 from shardstore._system.log import logger
 from shardstore.errors import InputError, UnavailableError
-
-_BLOCKS_PER_PULL = 16
 
 log = logger(__name__)
 
@@ -30,7 +26,8 @@ class Indexer:
     def __init__(self, config: Config) -> None:
         document = config.document
         self.pipeline = None if document.pipeline is None else load_pipeline(document.pipeline)
-        if (self.pipeline is None) != (document.source is None):
+        lacks_source = self.pipeline and needs_locations(self.pipeline) and document.source is None
+        if lacks_source or (self.pipeline is None and document.source is not None):
             raise config.mistake(
                 "pipeline", "a pipeline and a [source] need each other. Give both, or neither."
             )
@@ -44,9 +41,9 @@ class Indexer:
                 "workers", "workers run a pipeline's handlers. Name a pipeline, or remove this."
             )
         self.stores = config.stores() if self.pipeline is None else self.pipeline.stores
-        self._source = None if document.source is None else _source_plan(config, document.source)
+        self._source = None if self.pipeline is None else _source_plan(config, self.pipeline)
         self._sinks = [
-            SinkPlan(_from_folder(config.url(f"sinks[{at}]", sink), config.folder), sink.keep_closed)
+            SinkPlan(_from_folder(config.sink_url(at), config.folder), sink.keep_closed)
             for at, sink in enumerate(document.sinks)
         ]
         self._workers = document.workers
@@ -64,17 +61,15 @@ class Indexer:
                     await backoff.wait(stopping)
 
     async def _index(self, db: Database, stopping: asyncio.Event) -> None:
-        assert self.pipeline is not None
         assert self._source is not None
         async with AsyncExitStack() as stack:
             on_event = await stack.enter_async_context(feeding([plan.open(db) for plan in self._sinks]))
-            run = self.pipeline._prepare(db, self._workers, on_event)
+            run = self._source.prepare(db, self._workers, on_event)
             stack.callback(asyncio.create_task(_stop_when(stopping, run)).cancel)
-            source = resumed_on(db, self._source.open(db))
-            if not isinstance(source, AsyncIterable) and not self._workers:
-                source = _in_thread(source)
-            if isinstance(source, AsyncGenerator):
-                await stack.enter_async_context(aclosing(source))
+            source = await stack.enter_async_context(self._source.open(db))
+            is_read_by_workers = self._workers and hasattr(source, "pieces")
+            if not isinstance(source, AsyncIterable) and not is_read_by_workers:
+                source = await stack.enter_async_context(aclosing(in_thread(source)))
             log.info("indexing", head=db.head and db.head.number)
             result = await run.over(source)
             log.info("indexing ended", head=db.head and db.head.number, **vars(result))
@@ -93,40 +88,19 @@ async def _stop_when(stopping: asyncio.Event, run: Run) -> None:
     run.stop()
 
 
-async def _in_thread(source: Iterable[Any]) -> AsyncGenerator[Any]:
-    """Reading files must not keep the node from answering."""
-    thread, blocks = DiskThread(), iter(source)
-    pulled: list[Any] = []
-    try:
-        while True:
-            pull = thread.run(pulled.extend, islice(blocks, _BLOCKS_PER_PULL))
-            await asyncio.wait([pull])
-            for block in pulled:  # those before an error too
-                yield block
-            pull.result()
-            if not pulled:
-                return
-            pulled.clear()
-    finally:
-        await thread.close(getattr(blocks, "close", lambda: None))
-
-
-def _source_plan(config: Config, section: SourceSection) -> SourcePlan:
-    if bool(section.files) == bool(section.url or section.url_env):
+def _source_plan(config: Config, pipeline: Pipeline) -> SourcePlan:
+    section = config.document.source or SourceSection()
+    urls = config.urls("source", "url", section.url, section.url_env)
+    if (section.files and urls) or (needs_locations(pipeline) and not (section.files or urls)):
         raise config.mistake("source", "give files, or one of url and url_env.")
-    plan = SourcePlan(
-        section.files or [config.url("source", section)],
-        [section.address] if isinstance(section.address, str) else section.address or (),
-        section.topics and [topic or None for topic in section.topics],  # TOML has no null
-        section.first_block,
-        section.last_block,
-        section.confirmations,
-    )
+    rpc = config.urls("source", "rpc", section.rpc, section.rpc_env)
+    options = section.model_dump(exclude={"files", "url", "url_env", "rpc", "rpc_env"})
+    options["address"] = section.address or None
+    options["topics"] = [topic or None for topic in section.topics or ()] or None  # TOML has no null
     try:
-        plan.open(None)
+        return SourcePlan(pipeline, section.files or urls, rpc, options)
     except InputError as error:
         raise config.mistake("source", error) from None
-    return plan
 
 
 def _from_folder(url: str, folder: str) -> str:

@@ -54,6 +54,16 @@ def call(step: Step, clock: Clock, inputs: Inputs) -> object:
         raise
 
 
+async def call_async(step: Step, clock: Clock, inputs: Inputs) -> object:
+    """One call of an `async def` handler, outside a plan."""
+    try:
+        with decimal.localcontext(FOR_HANDLERS):
+            return checked_result(step, await by_position(step)(*[inputs[name] for name in step.inputs]))
+    except Exception as error:
+        note_place(error, step, clock)
+        raise
+
+
 def checked_result(step: Step, result: object) -> object:
     if isinstance(result, CoroutineType) and not step.is_async:
         result.close()

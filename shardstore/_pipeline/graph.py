@@ -10,6 +10,7 @@ from shardstore._model.store import Store
 from shardstore.errors import InputError
 
 GIVEN = ("clock", "events", "out")
+CHAIN = "chain"  # given too, unless a module has that name
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,25 @@ def split_early(steps: list[Step]) -> tuple[list[Step], list[Step]]:
     return early, late
 
 
+def first_taking_chain(steps: list[Step]) -> Step | None:
+    if any(step.module.name == CHAIN for step in steps):
+        return None
+    return next((step for step in steps if CHAIN in step.inputs), None)
+
+
+def overlapping(steps: list[Step]) -> set[str]:
+    """The maps that take `chain` and depend on no store, and the maps that those need."""
+    stateless = {*GIVEN, CHAIN}
+    for step in steps:
+        if step.module.store is None and stateless.issuperset(step.inputs):
+            stateless.add(step.module.name)
+    names: set[str] = set()
+    for step in reversed(steps):
+        if step.module.name in names or (step.module.name in stateless and CHAIN in step.inputs):
+            names.update([step.module.name, *step.inputs])
+    return names - {*GIVEN, CHAIN}
+
+
 def _step(module: Module, modules: dict[str, Module]) -> Step:
     function = module.function
     if inspect.isasyncgenfunction(function) or (module.store and inspect.isgeneratorfunction(function)):
@@ -88,6 +108,8 @@ def _step(module: Module, modules: dict[str, Module]) -> Step:
     except (TypeError, ValueError):
         raise InputError(f"{module.place()} has no signature to read. Wrap it in a `def`.") from None
     known = [*GIVEN[: 3 if module.store else 2], *modules]
+    if any(one.name == CHAIN and one.default is one.empty for one in parameters) and module.is_async:
+        known.append(CHAIN)
     positional: list[str] = []
     by_keyword: list[str] = []
     by_position = True
@@ -108,6 +130,10 @@ def _step(module: Module, modules: dict[str, Module]) -> Step:
 def _unknown_parameter(module: Module, name: str, known: list[str]) -> InputError:
     if name == "out":
         return InputError(f"{module.place()} is a map, so it has no `out`. Declare it with @pipeline.store.")
+    if name == CHAIN and not module.is_async:
+        return InputError(
+            f"{module.place()} takes `chain`, whose calls must be awaited. Make it an `async def`."
+        )
     known = [other for other in known if other != module.name]
     close = get_close_matches(name, known, 1)
     hint = f"Did you mean {close[0]!r}?" if close else f"Use one of {', '.join(known)}."

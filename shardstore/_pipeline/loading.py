@@ -11,6 +11,8 @@ from shardstore.errors import InputError
 
 
 def load_pipeline(reference: str) -> Pipeline:
+    if "://" in reference:
+        raise InputError("a URL stands where the pipeline's file belongs. Name the .py file first.")
     filename, _, name = reference.rpartition(":")
     if not filename or not name.isidentifier() or Path(reference).is_file():
         filename, name = reference, ""
@@ -29,7 +31,7 @@ def load_pipeline(reference: str) -> Pipeline:
             f"{filename} has no Pipeline named {name or 'pipeline'!r}, only {', '.join(found)}. "
             f"Pick one as {filename}:NAME."
         )
-    pipeline._check()
+    pipeline._steps()
     if not pipeline.stores:
         raise InputError(f"{filename}: the pipeline has no store. Declare one with @pipeline.store.")
     return pipeline

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shardstore._model.clock import Clock
 from shardstore._pipeline.pools import Pool, WorkerLost, pool_of
-from shardstore._pipeline.sources import Ahead, Drawn, Source, blocks_of, tallied
+from shardstore._pipeline.sources import Ahead, Drawn, Source, blocks_of
 from shardstore._pipeline.tally import NOTING
 from shardstore._pipeline.worker import Assignment, Finished
 from shardstore._system.disk import DiskThread
@@ -33,7 +33,7 @@ def draw_ahead(source: Source, assignment: Assignment, workers: object) -> Async
     if assignment.steps:
         exports = {*assignment.exports, NOTING.module.name}
         assignment = replace(assignment, steps=[NOTING, *assignment.steps], exports=exports)
-    return tallied(_worked_on(source, assignment, workers))
+    return _worked_on(source, assignment, workers)
 
 
 async def _worked_on(source: Source, assignment: Assignment, workers: object) -> AsyncGenerator[Drawn]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from shardstore._api.database import Database
 from shardstore._model.checks import shown
 from shardstore._model.store import DEFAULT_MAX_BYTES, Store
 from shardstore._model.window import Window
+from shardstore._pipeline.chain_run import ChainRun
 from shardstore._pipeline.courier import OnEvent
-from shardstore._pipeline.graph import GIVEN, Module, ordered_steps
+from shardstore._pipeline.graph import GIVEN, Module, Step, first_taking_chain, ordered_steps
 from shardstore._pipeline.runner import Run, RunResult
-from shardstore._pipeline.sources import Source, resumed_on
+from shardstore._pipeline.sources import Source, SourceMaker, checked_maker, resumed_on
 from shardstore.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,10 +27,15 @@ class Pipeline:
 
     A parameter is `clock`, `events` (what the source gave for the block), `out` (a store module's own
     `Writer`) or another module's name. A map arrives as its result, and a store as a `Reader`.
+    An `async def` handler may take `chain`, to call contracts.
     Handlers must be pure: they may run early, twice or in another process.
+
+    `source` is what the command line and the node index: an `evm.Source`, or any callable that gives a source
+    when called as `source(locations, history, **options)`, with only the options that were given.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, source: SourceMaker | None = None) -> None:
+        self.source = None if source is None else checked_maker(source)
         self._modules: dict[str, Module] = {}
 
     @overload
@@ -77,24 +83,37 @@ class Pipeline:
         return module.store
 
     async def run(
-        self, db: Database, source: Source, *, workers: int | Client = 0, on_event: OnEvent | None = None
+        self,
+        db: Database,
+        source: Source,
+        *,
+        workers: int | Client = 0,
+        on_event: OnEvent | None = None,
+        rpc: str | Sequence[str] | None = None,
     ) -> RunResult:
         """Apply each `(Clock, events)` of `source`, and return when all is committed.
 
         Blocks that were applied before are skipped. On a fork with a known ancestor, the run undoes to it
         and goes on. `workers`, a number of processes or an asynchronous Dask client, run the `def` modules
         that depend on no store. `on_event` is awaited with each `Commit` and `Undo` once that is on disk.
+        `rpc` is the URL of the node that answers `chain`, or several; by default it is the source's own.
 
         If a handler raises, every block before it is committed. If the run is cancelled, the blocks that
         it queued still commit, but `on_event` may not hear of them.
         """
-        return await self._prepare(db, workers, on_event).over(resumed_on(db, source))
+        return await self._prepare(db, workers, on_event, rpc).over(resumed_on(db, source))
 
-    def _prepare(self, db: Database, workers: object, on_event: OnEvent | None) -> Run:
-        return Run(ordered_steps(self._modules), db, workers, on_event)
+    def _prepare(
+        self, db: Database, workers: object, on_event: OnEvent | None, rpc: object, **rpc_options: Any
+    ) -> Run:
+        steps = self._steps()
+        if first_taking_chain(steps) is None:
+            return Run(steps, db, workers, on_event)
+        return ChainRun(steps, db, workers, on_event, rpc, rpc_options)
 
-    def _check(self) -> None:
-        ordered_steps(self._modules)
+    def _steps(self) -> list[Step]:
+        """Raises `InputError` if the modules do not fit together."""
+        return ordered_steps(self._modules)
 
     def _add(self, module: Module, function: Handler) -> Handler:
         if module.name in GIVEN:

@@ -19,7 +19,7 @@ from shardstore._pipeline.calling import Inputs
 from shardstore._pipeline.courier import Courier, OnEvent
 from shardstore._pipeline.graph import Step, split_early
 from shardstore._pipeline.plan import planned
-from shardstore._pipeline.sources import Ahead, Drawn, Source, check_source, draw
+from shardstore._pipeline.sources import Ahead, Drawn, Source, blocks_of, check_source, tallied
 from shardstore._system.owner import outlast
 from shardstore.errors import DuplicateBlockError, ForkError, InputError
 
@@ -108,7 +108,7 @@ class Run:
 
     async def _feed(self, source: Source) -> None:
         async with AsyncExitStack() as stack:
-            blocks = await stack.enter_async_context(aclosing(self._blocks(source)))
+            blocks = await stack.enter_async_context(aclosing(tallied(self._blocks(source))))
             with self._feeding:
                 async for drawn in blocks:
                     if self._feeding.cancel_called:
@@ -119,7 +119,7 @@ class Run:
 
     def _blocks(self, source: Source) -> AsyncGenerator[Drawn]:
         if self._workers == 0:
-            return draw(source)
+            return blocks_of(source)
         from shardstore._pipeline.look_ahead import draw_ahead
         from shardstore._pipeline.worker import Assignment
 

@@ -1,7 +1,8 @@
 """Draws blocks from a source of either kind."""
 
+import inspect
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from shardstore._pipeline.tally import NOTING, tallying
 from shardstore.errors import InputError
 
 Source = Iterable[tuple[Clock, Any]] | AsyncIterable[tuple[Clock, Any]]
+SourceMaker = Callable[..., Source]
 
 _LIVE_SECONDS = 0.1
 
@@ -34,7 +36,47 @@ class Drawn(NamedTuple):
     ahead: Ahead | None = None
 
 
+def takes_option(maker: SourceMaker, name: str) -> bool:
+    try:
+        inspect.signature(maker).bind_partial([], (), **{name: None})
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def check_options(maker: SourceMaker, options: Mapping[str, object]) -> None:
+    """Whether a pipeline's `source` can be called with these, found without calling it."""
+    signature = inspect.signature(maker)
+    if unknown := [name for name in options if not takes_option(maker, name)]:
+        raise InputError(
+            f"the pipeline's source does not take {', '.join(unknown)}. "
+            "Leave that out, or give the source such a parameter."
+        )
+    try:
+        signature.bind([], (), **options)
+    except TypeError as error:
+        raise InputError(f"the pipeline's source is {error}. Give that option, or a default.") from None
+
+
+def checked_maker(maker: Any) -> SourceMaker:
+    remedy = "Give an evm.Source, or a function (locations, history) that gives (Clock, events) pairs."
+    if not callable(maker):
+        raise InputError(
+            f"a pipeline's source must be callable, and a {type(maker).__name__} is not. {remedy}"
+        )
+    if inspect.iscoroutinefunction(maker):
+        raise InputError("a pipeline's source is not awaited. Make it a `def`, or `yield` the blocks.")
+    try:
+        inspect.signature(maker).bind_partial([], ())
+    except (TypeError, ValueError):
+        raise InputError(f"the pipeline's source does not take two arguments. {remedy}") from None
+    checked: SourceMaker = maker
+    return checked
+
+
 def check_source(source: object) -> None:
+    if isinstance(source, str) and "://" in source:
+        raise InputError("a URL is not a source. Use evm.follow(url, history=db.history).")
     if isinstance(source, str | bytes) or not isinstance(source, Iterable | AsyncIterable):
         raise InputError(
             f"a source must yield (Clock, events), and {shown(source)} does not. "
@@ -69,10 +111,6 @@ async def tallied(blocks: AsyncGenerator[Drawn]) -> AsyncGenerator[Drawn]:
                 finally:
                     if tally.noted:
                         tally.count(drawn.clock.number)
-
-
-def draw(source: Source) -> AsyncGenerator[Drawn]:
-    return tallied(blocks_of(source))
 
 
 async def blocks_of(source: Source) -> AsyncGenerator[Drawn]:

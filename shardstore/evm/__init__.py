@@ -12,12 +12,14 @@ from shardstore.evm._decoders import (
 from shardstore.evm._event import DecodedLog, Event
 from shardstore.evm._filter import Factory, Filter
 from shardstore.evm._follow import follow
+from shardstore.evm._handler_chain import Chain
 from shardstore.evm._log import Log
 from shardstore.evm._read_logs import read_logs
 from shardstore.evm._source import Source
 
 __all__ = [
     "CallError",
+    "Chain",
     "DecodedLog",
     "Erc20Transfer",
     "Event",
