@@ -13,6 +13,7 @@ from support.nodes import NodeProcess
 from support.paths import ROOT
 
 STORE = '[stores.counts]\npolicy = "add"\nvalue_type = "bigint"\n'
+SOURCE = f'pipeline = "{ROOT}/examples/candles.py"\n[source]\n'
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,21 @@ STORE = '[stores.counts]\npolicy = "add"\nvalue_type = "bigint"\n'
         (STORE + "[[sinks]]\nkeep_closed = true", r"sinks\[0\]: give one of url and url_env"),
         (STORE + '[[sinks]]\nurl_env = "NO_SUCH_VARIABLE"', "NO_SUCH_VARIABLE is not set"),
         (STORE + '[source]\nfiles = ["x"]', "pipeline: .*need each other"),
+        (SOURCE + 'url = ["http://a/hunter2", 5]', "source.url: it should be text in quotes, or a list"),
+        (SOURCE + "url = []", "source.url: it should be text"),
+        (SOURCE + 'url_env = "http://a/hunter2"', "source.url_env: this must name a variable"),
+        (SOURCE + 'url = "http://a"\nrpc_env = ["NO_SUCH_VARIABLE"]', "rpc_env: the variable NO_SUCH"),
+        (SOURCE + 'url = "http://a"\nrpc = "ws://a/hunter2"', "source: .*http://HOST"),
+        (SOURCE + 'url = "http://a"\nfiles = ["x"]', "source: give files, or one of url"),
+        (SOURCE + 'files = "http://a/hunter2"', "source.files: it should be a valid list"),
+        (
+            SOURCE + 'first_block = "head"',
+            "first_block: it should be a block's number, or .latest., not 'head'",
+        ),
+        (SOURCE + "confirmations = -1", 'confirmations: it should be a number of blocks, "safe"'),
+        (SOURCE + "requests_per_second = nan", "requests_per_second: it should be"),
+        (SOURCE + 'url = "http://a"\nconcurrency = 65', "source: concurrency must be"),
+        (SOURCE + 'files = ["node.toml"]\ncache = "c"', "source: cache is for a URL"),
         ("workers = 2\n" + STORE, "workers: "),
         ("", "stores: declare stores"),
         ("shards = \n", "not valid TOML.*line 1"),
@@ -79,4 +95,4 @@ def test_the_shipped_configs_commented_keys_are_real(tmp_path, monkeypatch):
         file.parent.mkdir(exist_ok=True)
         file.write_text(re.sub(r"(?m)^# (\w+ = |\[)", r"\1", (ROOT / "config" / name).read_text()))
         assert Config(file).document.shards == 2
-    assert [store.name for store in Node(Config(file))._indexer.stores] == ["candles"]
+    assert "pools" in [store.name for store in Node(Config(file))._indexer.stores]
