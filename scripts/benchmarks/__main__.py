@@ -9,7 +9,19 @@ from pathlib import Path
 import click
 
 import shardstore
-from benchmarks import backfill, busy_loop, children, decoding, files, graphs, growth, node, reads, writes
+from benchmarks import (
+    backfill,
+    busy_loop,
+    calls,
+    children,
+    decoding,
+    files,
+    graphs,
+    growth,
+    node,
+    reads,
+    writes,
+)
 from benchmarks.harness import Bench
 
 SECTIONS = {
@@ -28,6 +40,7 @@ SECTIONS = {
     "files": files.log_files,
     "decoding": decoding.events,
     "children": children.more_children,
+    "calls": calls.overlapping_calls,
 }
 
 
