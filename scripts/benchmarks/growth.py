@@ -17,7 +17,7 @@ from benchmarks.harness import Bench, check, in_fresh_process, on_loop, resident
 from benchmarks.workload import BareDict, standard
 from benchmarks.writes import EVENTS, bare_dict
 from shardstore import Clock, Database, Store
-from shardstore._actors.durable import journal
+from shardstore._actors.durable import journal, snapshots
 from shardstore._api.database import engine_of
 
 STORE = Store("s", "add", max_bytes=None)
@@ -113,6 +113,7 @@ async def _grow_past_a_snapshot(folder: str, crashed: str, count: int) -> float:
     """
     pauses: list[float] = []
     rng, ticks = random.Random(0), [0.0]
+    snapshots.LOG_BYTES_MIN = min(snapshots.LOG_BYTES_MIN, max(50 * count, 1 << 20))  # for a small --scale
 
     async def watch(writer: journal.Journal) -> None:
         while True:
@@ -128,7 +129,7 @@ async def _grow_past_a_snapshot(folder: str, crashed: str, count: int) -> float:
             while writer.is_snapshotting == snapshotting and blocks != most:
                 await write(db, [rng.randrange(count) for _ in range(min(_BLOCK_KEYS, count // 50))])
                 blocks += 1
-                check(blocks < 40_000 + count // 100, "snapshots do not come and go")
+                check(blocks < 2000 + count // 100, "snapshots do not come and go")
             return blocks
 
         writer = engine_of(db).backend._recorder  # type: ignore[attr-defined]
