@@ -36,10 +36,13 @@ static PyTypeObject BatchType;
 static inline int kind_of(long flags) { return flags & 7; }
 static inline bool cuts_decimals(long flags) { return flags & 8; }
 static inline bool has_fields(long flags) { return flags & 16; }
-static inline bool allows(long flags, long verb) { return 0 <= verb && verb < VERBS && flags >> (8 + verb) & 1; }
+static inline bool allows(long flags, long verb) {
+    return 0 <= verb && verb < VERBS && flags >> (8 + verb) & 1;
+}
 
 static bool read_schema(PyObject *schema, long *flags, uint32_t *seed) {
-    PyObject *bits = PyObject_GetAttr(schema, names.flags), *number = bits ? PyObject_GetAttr(schema, names.seed) : NULL;
+    PyObject *bits = PyObject_GetAttr(schema, names.flags),
+             *number = bits ? PyObject_GetAttr(schema, names.seed) : NULL;
     if (number) *seed = (uint32_t)PyLong_AsUnsignedLongMask(number);
     if (number && !PyErr_Occurred()) *flags = PyLong_AsLong(bits);
     Py_XDECREF(bits);
@@ -84,7 +87,8 @@ static Value record_operand(Batch *self, PyObject *object) {
     PyObject *plain = has_fields(self->flags) ? PyObject_CallMethodOneArg(self->schema, names.flatten, object)
                                               : Py_NewRef(object);
     if (!plain) {
-        if (PyErr_ExceptionMatches(hooks.ShardstoreError)) PyErr_Clear(); /* Python raises it again, with its place */
+        if (PyErr_ExceptionMatches(hooks.ShardstoreError))
+            PyErr_Clear(); /* Python raises it again, with its place */
         return ABSENT;
     }
     Buffer buffer = {0};
@@ -100,13 +104,15 @@ static inline Value operand_of(Batch *self, PyObject *object, Origin origin, Cal
     if (kind <= BIGINT) {
         if (!PyLong_CheckExact(object)) return ABSENT;
         Value value = value_of(object);
-        if (is_small(value) || origin == CHECKED || (kind == BIGINT && scalar_is_within(object))) return value;
+        if (is_small(value) || origin == CHECKED || (kind == BIGINT && scalar_is_within(object)))
+            return value;
         return value_release(value), ABSENT;
     }
     if (kind == BIGDECIMAL) return decimal_operand(self, object, origin, call);
     if (kind == RECORD && origin == WRITTEN) return record_operand(self, object);
     bool fits = kind == FLOAT64  ? PyFloat_CheckExact(object)
-                : kind == STRING ? PyUnicode_CheckExact(object) && (origin == CHECKED || PyUnicode_IS_COMPACT_ASCII(object))
+                : kind == STRING ? PyUnicode_CheckExact(object) &&
+                                       (origin == CHECKED || PyUnicode_IS_COMPACT_ASCII(object))
                                  : PyBytes_CheckExact(object);
     return fits && (origin == CHECKED || scalar_is_within(object)) ? value_of(object) : ABSENT;
 }
@@ -115,26 +121,32 @@ static inline Value operand_of(Batch *self, PyObject *object, Origin origin, Cal
 
 static inline int add_write(Batch *self, int verb, PyObject *text) {
     Key key;
-    if (!PyUnicode_CheckExact(text) || PyUnicode_GET_LENGTH(text) > KEY_BYTES_MAX || !key_of(text, &key)) return 0;
+    if (!PyUnicode_CheckExact(text) || PyUnicode_GET_LENGTH(text) > KEY_BYTES_MAX || !key_of(text, &key))
+        return 0;
     if (key.length > KEY_BYTES_MAX || (!key.length && verb != DELETE_PREFIX)) return 0;
     if (!RESERVE(self->writes, self->write_capacity, self->write_count + 1)) return -1;
     size_t at = self->texts.length;
     put_raw(&self->texts, key.bytes, key.length);
     if (self->texts.failed) return PyErr_NoMemory(), -1;
-    self->writes[self->write_count++] = (Write){at, (uint32_t)key.length, key.hash, route_of(key, self->seed)};
+    self->writes[self->write_count++] =
+        (Write){at, (uint32_t)key.length, key.hash, route_of(key, self->seed)};
     return 1;
 }
 
 /* `keys` is a list, or else the one key. */
-static int add_call(Batch *self, long verb, PyObject *ordinal, PyObject *keys, bool many, PyObject *value, Origin origin) {
+static int add_call(Batch *self, long verb, PyObject *ordinal, PyObject *keys, bool many, PyObject *value,
+                    Origin origin) {
     if (!self->flags && !read_schema(self->schema, &self->flags, &self->seed)) return -1;
-    if (!allows(self->flags, verb) || !PyLong_CheckExact(ordinal) || (many && !PyList_CheckExact(keys))) return 0;
+    if (!allows(self->flags, verb) || !PyLong_CheckExact(ordinal) || (many && !PyList_CheckExact(keys)))
+        return 0;
     Call call = {.ordinal = PyLong_AsUnsignedLong(ordinal), .verb = (int)verb};
     if (call.ordinal == UINT64_MAX && PyErr_Occurred()) return PyErr_Clear(), 0;
     if (verb != DELETE && verb != DELETE_PREFIX && !(call.operand = operand_of(self, value, origin, &call)))
         return PyErr_Occurred() ? -1 : 0;
     /* No Python code runs from here on, so neither the list nor this batch can change. */
-    int taken = self->closed_because ? 0 : RESERVE(self->calls, self->call_capacity, self->call_count + 1) ? 1 : -1;
+    int taken = self->closed_because                                              ? 0
+                : RESERVE(self->calls, self->call_capacity, self->call_count + 1) ? 1
+                                                                                  : -1;
     size_t texts_before = self->texts.length;
     call.first = self->write_count;
     call.count = many ? PyList_GET_SIZE(keys) : 1;
@@ -154,7 +166,8 @@ static int add_call(Batch *self, long verb, PyObject *ordinal, PyObject *keys, b
 }
 
 /* `check` is a hook that gives the call's ordinal, list of keys and operand in plain form, or raises. */
-static bool add_checked_call(Batch *self, PyObject *check, long verb, PyObject *ordinal, PyObject *keys, PyObject *value) {
+static bool add_checked_call(Batch *self, PyObject *check, long verb, PyObject *ordinal, PyObject *keys,
+                             PyObject *value) {
     PyObject *plain = PyObject_CallFunction(check, "OlOOO", self, verb, ordinal, keys, value);
     int taken = plain && PyArg_ParseTuple(plain, "OOO", &ordinal, &keys, &value)
                     ? add_call(self, verb, ordinal, keys, true, value, CHECKED)
@@ -164,15 +177,20 @@ static bool add_checked_call(Batch *self, PyObject *check, long verb, PyObject *
     return taken > 0;
 }
 
-static PyObject *batch_take(Batch *self, long verb, PyObject *ordinal, PyObject *keys, bool many, PyObject *value) {
+static PyObject *batch_take(Batch *self, long verb, PyObject *ordinal, PyObject *keys, bool many,
+                            PyObject *value) {
     int taken = add_call(self, verb, ordinal, keys, many, value, WRITTEN);
-    if (!taken) taken = add_checked_call(self, many ? hooks.checked_write_many : hooks.checked_write, verb, ordinal, keys, value);
+    if (!taken)
+        taken = add_checked_call(self, many ? hooks.checked_write_many : hooks.checked_write, verb, ordinal,
+                                 keys, value);
     return taken > 0 ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *batch_call(Batch *self, PyObject *const *arguments, Py_ssize_t count, bool many) {
     long verb = has_arguments(count, 4) ? PyLong_AsLong(arguments[0]) : -1;
-    return verb == -1 && PyErr_Occurred() ? NULL : batch_take(self, verb, arguments[1], arguments[2], many, arguments[3]);
+    return verb == -1 && PyErr_Occurred()
+               ? NULL
+               : batch_take(self, verb, arguments[1], arguments[2], many, arguments[3]);
 }
 
 static PyObject *batch_write(Batch *self, PyObject *const *arguments, Py_ssize_t count) {
@@ -185,24 +203,28 @@ static PyObject *batch_write_many(Batch *self, PyObject *const *arguments, Py_ss
 
 static bool extend_by(Batch *self, PyObject *ordinal, int verb, PyObject *key, PyObject *operand) {
     bool takes_operand = verb != DELETE && verb != DELETE_PREFIX;
-    int taken = takes_operand || operand == Py_None ? add_call(self, verb, ordinal, key, false, operand, STORED) : 0;
-    return taken ? taken > 0 : add_checked_call(self, hooks.checked_stored_write, verb, ordinal, key, operand);
+    int taken =
+        takes_operand || operand == Py_None ? add_call(self, verb, ordinal, key, false, operand, STORED) : 0;
+    return taken ? taken > 0
+                 : add_checked_call(self, hooks.checked_stored_write, verb, ordinal, key, operand);
 }
 
 static PyObject *batch_extend(Batch *self, PyObject *arguments) {
     PyObject *ordinals, *keys, *operands;
     const char *verbs;
     Py_ssize_t count;
-    if (!PyArg_ParseTuple(arguments, "O!y#O!O!", &PyTuple_Type, &ordinals, &verbs, &count, &PyTuple_Type, &keys,
-                          &PyTuple_Type, &operands))
+    if (!PyArg_ParseTuple(arguments, "O!y#O!O!", &PyTuple_Type, &ordinals, &verbs, &count, &PyTuple_Type,
+                          &keys, &PyTuple_Type, &operands))
         return NULL;
-    if (PyTuple_GET_SIZE(ordinals) != count || PyTuple_GET_SIZE(keys) != count || PyTuple_GET_SIZE(operands) != count)
+    if (PyTuple_GET_SIZE(ordinals) != count || PyTuple_GET_SIZE(keys) != count ||
+        PyTuple_GET_SIZE(operands) != count)
         return PyErr_Format(PyExc_ValueError, "the columns differ in length");
     for (Py_ssize_t at = 0; at < count; at++) {
         PyObject *ordinal = PyTuple_GET_ITEM(ordinals, at), *key = PyTuple_GET_ITEM(keys, at);
         PyObject *operand = PyTuple_GET_ITEM(operands, at);
         bool goes_on = at && verbs[at] == verbs[at - 1] && ordinal == PyTuple_GET_ITEM(ordinals, at - 1) &&
-                       operand == PyTuple_GET_ITEM(operands, at - 1) && self->call_count && !self->closed_because;
+                       operand == PyTuple_GET_ITEM(operands, at - 1) && self->call_count &&
+                       !self->closed_because;
         int taken = goes_on ? add_write(self, (uint8_t)verbs[at], key) : 0;
         if (taken > 0) self->calls[self->call_count - 1].count++;
         else if (taken < 0 || !extend_by(self, ordinal, (uint8_t)verbs[at], key, operand)) return NULL;
@@ -251,7 +273,8 @@ static PyObject *batch_calls(Batch *self, PyObject *first) {
 
 static void put_operand(Buffer *buffer, const Batch *self, const Call *call) {
     if (is_small(call->operand)) put_signed(buffer, small_of(call->operand));
-    else if (is_cell(call->operand)) put_raw(buffer, self->texts.bytes + call->packed_at, call->packed_to - call->packed_at);
+    else if (is_cell(call->operand))
+        put_raw(buffer, self->texts.bytes + call->packed_at, call->packed_to - call->packed_at);
     else if (!call->operand) put_head(buffer, 0xc0, 0, 0);
     else if (!put_scalar(buffer, (PyObject *)call->operand)) buffer->failed = (PyErr_NoMemory(), true);
 }
@@ -346,11 +369,14 @@ static PyObject *module_shards_of(PyObject *Py_UNUSED(module), PyObject *argumen
     PyObject *keys, *number;
     unsigned int seed;
     size_t shards;
-    if (!PyArg_ParseTuple(arguments, "O!IO", &PyList_Type, &keys, &seed, &number) || !shard_count_of(number, &shards)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!IO", &PyList_Type, &keys, &seed, &number) ||
+        !shard_count_of(number, &shards))
+        return NULL;
     PyObject *route = PyBytes_FromStringAndSize(NULL, PyList_GET_SIZE(keys));
     for (Py_ssize_t at = 0; route && at < PyBytes_GET_SIZE(route); at++) {
         Key key;
-        if (needed_key_of(PyList_GET_ITEM(keys, at), &key)) PyBytes_AS_STRING(route)[at] = (char)scaled(route_of(key, seed), shards);
+        if (needed_key_of(PyList_GET_ITEM(keys, at), &key))
+            PyBytes_AS_STRING(route)[at] = (char)scaled(route_of(key, seed), shards);
         else Py_CLEAR(route);
     }
     return route;
@@ -361,7 +387,8 @@ static PyObject *batch_split(Batch *self, PyObject *number) {
     if (!routed) return NULL;
     const uint8_t *route = (const uint8_t *)PyBytes_AS_STRING(routed);
     size_t shards = PyLong_AsSize_t(number), totals[EVERY_SHARD + 1] = {0}, place = 0;
-    PyObject *ordinals = PyList_New(0), *counts = PyList_New(0), *spanning = PyList_New(0), *parts = PyList_New(0);
+    PyObject *ordinals = PyList_New(0), *counts = PyList_New(0), *spanning = PyList_New(0),
+             *parts = PyList_New(0);
     for (size_t at = 0; at < self->call_count; at++) {
         append_new(&ordinals, PyLong_FromUnsignedLongLong(self->calls[at].ordinal));
         append_new(&counts, PyLong_FromSize_t(self->calls[at].count));
@@ -405,10 +432,17 @@ static Py_ssize_t batch_length(Batch *self) { return self->write_count; }
 static PyTypeObject BatchType = {
     NATIVE_TYPE(Batch, batch_new, batch_free),
     .tp_as_sequence = &(PySequenceMethods){.sq_length = (lenfunc)batch_length},
-    .tp_members = (PyMemberDef[]){
-        MEMBER(Batch, schema, T_OBJECT), MEMBER(Batch, block_number, T_OBJECT), MEMBER(Batch, closed_because, T_OBJECT), {0}},
-    .tp_methods = (PyMethodDef[]){
-        METHOD(batch, write, METH_FASTCALL), METHOD(batch, write_many, METH_FASTCALL), METHOD(batch, extend, METH_VARARGS),
-        METHOD(batch, close, METH_O), METHOD(batch, calls, METH_O), METHOD(batch, packed, METH_NOARGS),
-        METHOD(batch, route, METH_O), METHOD(batch, split, METH_O), {0}},
+    .tp_members = (PyMemberDef[]){MEMBER(Batch, schema, T_OBJECT),
+                                  MEMBER(Batch, block_number, T_OBJECT),
+                                  MEMBER(Batch, closed_because, T_OBJECT),
+                                  {0}},
+    .tp_methods = (PyMethodDef[]){METHOD(batch, write, METH_FASTCALL),
+                                  METHOD(batch, write_many, METH_FASTCALL),
+                                  METHOD(batch, extend, METH_VARARGS),
+                                  METHOD(batch, close, METH_O),
+                                  METHOD(batch, calls, METH_O),
+                                  METHOD(batch, packed, METH_NOARGS),
+                                  METHOD(batch, route, METH_O),
+                                  METHOD(batch, split, METH_O),
+                                  {0}},
 };

@@ -48,7 +48,9 @@ static bool is_changes(PyObject *object) {
     return false;
 }
 
-static inline bool changes_reserve_one(Changes *self) { return RESERVE(self->changes, self->capacity, self->count + 1); }
+static inline bool changes_reserve_one(Changes *self) {
+    return RESERVE(self->changes, self->capacity, self->count + 1);
+}
 
 static inline bool changes_copy_in(Changes *self, Change change) {
     if (!changes_reserve_one(self)) return false;
@@ -57,20 +59,23 @@ static inline bool changes_copy_in(Changes *self, Change change) {
     return true;
 }
 
-static PyObject *changes_new(PyObject *Py_UNUSED(type), PyObject *const *columns, size_t arguments, PyObject *keywords) {
+static PyObject *changes_new(PyObject *Py_UNUSED(type), PyObject *const *columns, size_t arguments,
+                             PyObject *keywords) {
     if (!has_arguments(keywords ? -1 : PyVectorcall_NARGS(arguments), 4)) return NULL;
     Changes *self = changes_with_room(0);
     for (int column = 0; self && column < 4; column++)
-        if (!PyList_CheckExact(columns[column]) || PyList_GET_SIZE(columns[column]) != PyList_GET_SIZE(columns[0]))
+        if (!PyList_CheckExact(columns[column]) ||
+            PyList_GET_SIZE(columns[column]) != PyList_GET_SIZE(columns[0]))
             return Py_DECREF(self), PyErr_Format(PyExc_ValueError, "the columns must be lists of one length");
     if (self && !RESERVE(self->changes, self->capacity, (size_t)PyList_GET_SIZE(columns[0]))) Py_CLEAR(self);
     for (Py_ssize_t at = 0; self && at < PyList_GET_SIZE(columns[0]); at++) {
         Key key;
         uint64_t ordinal = PyLong_AsUnsignedLongLong(PyList_GET_ITEM(columns[0], at));
-        Entry *entry = !PyErr_Occurred() && needed_key_of(PyList_GET_ITEM(columns[1], at), &key) ? entry_new(key) : NULL;
+        Entry *entry =
+            !PyErr_Occurred() && needed_key_of(PyList_GET_ITEM(columns[1], at), &key) ? entry_new(key) : NULL;
         if (!entry) return Py_DECREF(self), NULL;
-        self->changes[self->count++] =
-            (Change){entry, value_of(PyList_GET_ITEM(columns[2], at)), value_of(PyList_GET_ITEM(columns[3], at)), ordinal};
+        self->changes[self->count++] = (Change){entry, value_of(PyList_GET_ITEM(columns[2], at)),
+                                                value_of(PyList_GET_ITEM(columns[3], at)), ordinal};
     }
     return (PyObject *)self;
 }
@@ -98,7 +103,8 @@ static inline KeyChanges *slot_for(const Changes *self, Key key) {
         KeyChanges *slot = self->by_key + at;
         if (!slot->count) return slot;
         Entry *entry = self->changes[slot->sample].entry;
-        if (entry->bytes == key.bytes || (entry->hash == key.hash && same_key(entry_key(entry), key))) return slot;
+        if (entry->bytes == key.bytes || (entry->hash == key.hash && same_key(entry_key(entry), key)))
+            return slot;
     }
 }
 
@@ -118,7 +124,8 @@ static bool index_by_key(Changes *self) {
     }
     uint32_t end = 0;
     for (size_t at = 0; at < self->by_key_size; at++) self->by_key[at].first = end += self->by_key[at].count;
-    for (size_t at = self->count; at--;) self->places[--slot_for(self, entry_key(self->changes[at].entry))->first] = (uint32_t)at;
+    for (size_t at = self->count; at--;)
+        self->places[--slot_for(self, entry_key(self->changes[at].entry))->first] = (uint32_t)at;
     return true;
 }
 
@@ -128,7 +135,9 @@ static PyObject *value_of_key(Changes *self, Key key, const uint64_t *ordinal) {
     size_t low = 0, high = 0;
     if (self->count <= CHANGES_SEARCHED_IN_TURN) {
         for (uint32_t at = 0; at < self->count; at++)
-            if (self->changes[at].entry->hash == key.hash && same_key(entry_key(self->changes[at].entry), key)) few[high++] = at;
+            if (self->changes[at].entry->hash == key.hash &&
+                same_key(entry_key(self->changes[at].entry), key))
+                few[high++] = at;
     } else {
         if (!self->by_key && !index_by_key(self)) return NULL;
         KeyChanges *slot = slot_for(self, key);
@@ -149,7 +158,8 @@ static inline PyObject *value_in_changes(Changes *self, PyObject *text, const ui
     return self->count && key_of(text, &key) ? value_of_key(self, key, ordinal) : Py_NewRef(hooks.ELSEWHERE);
 }
 
-static PyObject *changes_value_before(PyObject *Py_UNUSED(type), PyObject *const *arguments, Py_ssize_t count) {
+static PyObject *changes_value_before(PyObject *Py_UNUSED(type), PyObject *const *arguments,
+                                      Py_ssize_t count) {
     if (!has_arguments(count, 2)) return NULL;
     if (!PyList_CheckExact(arguments[0])) return PyErr_Format(PyExc_TypeError, "a list is needed");
     Key key;
@@ -194,10 +204,13 @@ static PyObject *presented(Value value, PyObject *present) {
 }
 
 static PyObject *delta_of(const Change *change, PyTypeObject *type, PyObject *present) {
-    PyObject *fields[5] = {Py_NewRef(!change->old ? names.create : change->new ? names.update : names.delete)};
+    PyObject *fields[5] = {Py_NewRef(!change->old  ? names.create
+                                     : change->new ? names.update
+                                                   : names.delete)};
     PyObject *delta = NULL;
-    if ((fields[1] = PyLong_FromUnsignedLongLong(change->ordinal)) && (fields[2] = entry_text(change->entry)) &&
-        (fields[3] = presented(change->old, present)) && (fields[4] = presented(change->new, present)))
+    if ((fields[1] = PyLong_FromUnsignedLongLong(change->ordinal)) &&
+        (fields[2] = entry_text(change->entry)) && (fields[3] = presented(change->old, present)) &&
+        (fields[4] = presented(change->new, present)))
         delta = type->tp_alloc(type, 5);
     for (int at = 0; at < 5; at++) {
         if (delta) PyTuple_SET_ITEM(delta, at, fields[at]);
@@ -214,7 +227,8 @@ static PyObject *changes_deltas(Changes *self, PyObject *arguments) {
     PyObject *type, *present;
     Py_ssize_t start, stop;
     if (!PyArg_ParseTuple(arguments, "O!Onn", &PyType_Type, &type, &present, &start, &stop)) return NULL;
-    if (!PyType_IsSubtype((PyTypeObject *)type, &PyTuple_Type)) return PyErr_Format(PyExc_TypeError, "a tuple type is needed");
+    if (!PyType_IsSubtype((PyTypeObject *)type, &PyTuple_Type))
+        return PyErr_Format(PyExc_TypeError, "a tuple type is needed");
     PyObject *deltas = PyList_New(0);
     for (Py_ssize_t at = Py_MAX(start, 0); deltas && at < Py_MIN(stop, (Py_ssize_t)self->count); at++)
         append_new(&deltas, delta_of(self->changes + at, (PyTypeObject *)type, present));
@@ -226,7 +240,8 @@ static PyObject *changes_picked(Changes *self, PyObject *given) {
     Changes *picked = places ? changes_with_room(PyTuple_GET_SIZE(places)) : NULL;
     for (Py_ssize_t at = 0; picked && at < PyTuple_GET_SIZE(places); at++) {
         size_t place = PyLong_AsSize_t(PyTuple_GET_ITEM(places, at));
-        if (place >= self->count && !PyErr_Occurred()) PyErr_SetString(PyExc_IndexError, "there is no such change");
+        if (place >= self->count && !PyErr_Occurred())
+            PyErr_SetString(PyExc_IndexError, "there is no such change");
         if (place >= self->count || !changes_copy_in(picked, self->changes[place])) Py_CLEAR(picked);
     }
     Py_XDECREF(places);
@@ -267,7 +282,9 @@ static PyObject *changes_with_segment(Changes *self, PyObject *const *arguments,
     for (size_t at = 0; picked && at < count; at++)
         if (!needed_key_of(PyTuple_GET_ITEM(listed, at), few + at)) Py_CLEAR(picked);
     for (size_t at = 0; picked && at < self->count; at++) {
-        int found = segment_of(entry_key(self->changes[at].entry), index, &segment) ? is_among(segment, arguments[1], few, count) : 0;
+        int found = segment_of(entry_key(self->changes[at].entry), index, &segment)
+                        ? is_among(segment, arguments[1], few, count)
+                        : 0;
         if (found < 0 || (found && !changes_copy_in(picked, self->changes[at]))) Py_CLEAR(picked);
     }
     Py_XDECREF(listed);
@@ -279,7 +296,8 @@ static PyObject *changes_inverse(PyObject *Py_UNUSED(type), PyObject *steps) {
     Changes *inverse = changes_with_room(0);
     for (Py_ssize_t step = 0; inverse && step < PyList_GET_SIZE(steps); step++) {
         Changes *one = (Changes *)PyList_GET_ITEM(steps, step);
-        if (!is_changes((PyObject *)one) || !RESERVE(inverse->changes, inverse->capacity, inverse->count + one->count))
+        if (!is_changes((PyObject *)one) ||
+            !RESERVE(inverse->changes, inverse->capacity, inverse->count + one->count))
             return Py_DECREF(inverse), NULL;
         for (size_t at = one->count; at--;) {
             Change change = one->changes[at];
@@ -309,7 +327,8 @@ static PyObject *changes_by_write(Changes *self, PyObject *given) {
         bool is_own = next > first && call->verb != DELETE_PREFIX;
         append_new(&olds, value_object(is_own ? self->changes[first].old : ABSENT));
         append_new(&news, value_object(is_own ? self->changes[first].new : ABSENT));
-        if (next > first && !is_own) append_new(&sweeps, Py_BuildValue("nnn", (Py_ssize_t)place, (Py_ssize_t)first, (Py_ssize_t)next));
+        if (next > first && !is_own)
+            append_new(&sweeps, Py_BuildValue("nnn", (Py_ssize_t)place, (Py_ssize_t)first, (Py_ssize_t)next));
         place++;
     }
     return Py_BuildValue("NNN", olds, news, sweeps);
@@ -318,21 +337,31 @@ static PyObject *changes_by_write(Changes *self, PyObject *given) {
 static PyObject *counts_list(const Counts *counts, size_t shards) {
     PyObject *list = PyList_New(0);
     for (const Counts *own = counts; list && shards--; own++)
-        append_new(&list, PyObject_CallFunction(hooks.Counts, "LLL", (long long)own->keys, (long long)own->bytes, (long long)own->writes));
+        append_new(&list, PyObject_CallFunction(hooks.Counts, "LLL", (long long)own->keys,
+                                                (long long)own->bytes, (long long)own->writes));
     return list;
 }
 
-static PyObject *changes_counts(Changes *self, PyObject *Py_UNUSED(nothing)) { return counts_list(self->counts, self->shards); }
+static PyObject *changes_counts(Changes *self, PyObject *Py_UNUSED(nothing)) {
+    return counts_list(self->counts, self->shards);
+}
 static PyObject *changes_merged(Changes *self, PyObject *Py_UNUSED(nothing)) { return Py_NewRef(self); }
 static Py_ssize_t changes_length(Changes *self) { return self->count; }
 
 static PyTypeObject ChangesType = {
     NATIVE_TYPE(Changes, changes_new, changes_free),
     .tp_as_sequence = &(PySequenceMethods){.sq_length = (lenfunc)changes_length},
-    .tp_members = (PyMemberDef[]){MEMBER(Changes, dropped, T_PYSSIZET), MEMBER(Changes, growth, T_LONGLONG), {0}},
-    .tp_methods = (PyMethodDef[]){
-        METHOD(changes, value_at, METH_FASTCALL), METHOD(changes, value_before, METH_FASTCALL | METH_STATIC), METHOD(changes, columns, METH_NOARGS),
-        METHOD(changes, deltas, METH_VARARGS), METHOD(changes, picked, METH_O), METHOD(changes, with_segment, METH_FASTCALL),
-        METHOD(changes, inverse, METH_O | METH_STATIC), METHOD(changes, by_write, METH_O), METHOD(changes, counts, METH_NOARGS),
-        METHOD(changes, merged, METH_NOARGS), {0}},
+    .tp_members =
+        (PyMemberDef[]){MEMBER(Changes, dropped, T_PYSSIZET), MEMBER(Changes, growth, T_LONGLONG), {0}},
+    .tp_methods = (PyMethodDef[]){METHOD(changes, value_at, METH_FASTCALL),
+                                  METHOD(changes, value_before, METH_FASTCALL | METH_STATIC),
+                                  METHOD(changes, columns, METH_NOARGS),
+                                  METHOD(changes, deltas, METH_VARARGS),
+                                  METHOD(changes, picked, METH_O),
+                                  METHOD(changes, with_segment, METH_FASTCALL),
+                                  METHOD(changes, inverse, METH_O | METH_STATIC),
+                                  METHOD(changes, by_write, METH_O),
+                                  METHOD(changes, counts, METH_NOARGS),
+                                  METHOD(changes, merged, METH_NOARGS),
+                                  {0}},
 };

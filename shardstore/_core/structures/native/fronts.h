@@ -6,8 +6,8 @@
 
 static PyTypeObject WriterFrontType, ReaderFrontType, ReadyType;
 
-static PyObject *call_next_class(PyTypeObject *type, PyObject *self, const char *name, PyObject *const *arguments,
-                                 Py_ssize_t count, PyObject *keywords) {
+static PyObject *call_next_class(PyTypeObject *type, PyObject *self, const char *name,
+                                 PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
     PyObject *next = PyObject_CallFunctionObjArgs((PyObject *)&PySuper_Type, type, self, NULL);
     PyObject *interned = next ? PyUnicode_InternFromString(name) : NULL;
     PyObject *method = interned ? PyObject_GetAttr(next, interned) : NULL;
@@ -29,15 +29,21 @@ typedef struct {
 enum { BLOCK, SCHEMA, BATCH };
 enum { CHANGES = BATCH, LOOKUP, PRESENT, JOB };
 
-static inline PyObject *front_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords, Py_ssize_t count) {
+static inline PyObject *front_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords,
+                                  Py_ssize_t count) {
     if (!has_arguments(keywords ? -1 : PyTuple_GET_SIZE(arguments), count)) return NULL;
     Front *self = (Front *)type->tp_alloc(type, 0);
-    for (Py_ssize_t at = 0; self && at < count; at++) self->fields[at] = Py_NewRef(PyTuple_GET_ITEM(arguments, at));
+    for (Py_ssize_t at = 0; self && at < count; at++)
+        self->fields[at] = Py_NewRef(PyTuple_GET_ITEM(arguments, at));
     return (PyObject *)self;
 }
 
-static PyObject *writer_new(PyTypeObject *type, PyObject *given, PyObject *keywords) { return front_new(type, given, keywords, BATCH + 1); }
-static PyObject *reader_new(PyTypeObject *type, PyObject *given, PyObject *keywords) { return front_new(type, given, keywords, JOB + 1); }
+static PyObject *writer_new(PyTypeObject *type, PyObject *given, PyObject *keywords) {
+    return front_new(type, given, keywords, BATCH + 1);
+}
+static PyObject *reader_new(PyTypeObject *type, PyObject *given, PyObject *keywords) {
+    return front_new(type, given, keywords, JOB + 1);
+}
 
 static int front_traverse(Front *self, visitproc visit, void *arg) {
     for (int at = 0; at < FRONT_FIELDS_MAX; at++) Py_VISIT(self->fields[at]);
@@ -61,14 +67,15 @@ static void front_free(Front *self) {
     .tp_traverse = (traverseproc)front_traverse, .tp_clear = (inquiry)front_clear, .tp_dealloc = (destructor)front_free
 #define FIELD(name, place) {name, T_OBJECT_EX, offsetof(Front, fields[place]), READONLY, NULL}
 
-static inline PyObject *writer_call(Front *self, const char *name, int verb, bool many, PyObject *const *arguments,
-                                    Py_ssize_t count, PyObject *keywords) {
+static inline PyObject *writer_call(Front *self, const char *name, int verb, bool many,
+                                    PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
     bool takes_operand = verb != DELETE && verb != DELETE_PREFIX;
     PyObject *batch = self->fields[BATCH];
     if (keywords || count != 2 + takes_operand || !batch || !Py_IS_TYPE(batch, &BatchType))
         return call_next_class(&WriterFrontType, (PyObject *)self, name, arguments, count, keywords);
     Py_INCREF(batch);
-    PyObject *result = batch_take((Batch *)batch, verb, arguments[0], arguments[1], many, takes_operand ? arguments[2] : Py_None);
+    PyObject *result = batch_take((Batch *)batch, verb, arguments[0], arguments[1], many,
+                                  takes_operand ? arguments[2] : Py_None);
     Py_DECREF(batch);
     return result;
 }
@@ -89,7 +96,8 @@ WRITER_METHODS(DEFINE_WRITER_METHOD)
 
 static PyTypeObject WriterFrontType = {
     FRONT_TYPE(WriterFront, writer_new),
-    .tp_members = (PyMemberDef[]){FIELD("_block", BLOCK), FIELD("_schema", SCHEMA), FIELD("_batch", BATCH), {0}},
+    .tp_members =
+        (PyMemberDef[]){FIELD("_block", BLOCK), FIELD("_schema", SCHEMA), FIELD("_batch", BATCH), {0}},
     .tp_methods = (PyMethodDef[]){WRITER_METHODS(LIST_WRITER_METHOD){0}},
 };
 
@@ -100,7 +108,8 @@ typedef struct {
 } Ready;
 
 static PySendResult ready_take(Ready *self, PyObject *Py_UNUSED(sent), PyObject **result) {
-    if (!(*result = self->result)) return PyErr_SetString(PyExc_RuntimeError, "cannot reuse already awaited coroutine"), PYGEN_ERROR;
+    if (!(*result = self->result))
+        return PyErr_SetString(PyExc_RuntimeError, "cannot reuse already awaited coroutine"), PYGEN_ERROR;
     self->result = NULL;
     return PYGEN_RETURN;
 }
@@ -134,7 +143,8 @@ static void ready_free(Ready *self) {
     if (self->result) {
         PyObject *type, *error, *traceback;
         PyErr_Fetch(&type, &error, &traceback);
-        if (PyErr_WarnEx(PyExc_RuntimeWarning, "a read of a store was never awaited", 1) < 0) PyErr_WriteUnraisable(NULL);
+        if (PyErr_WarnEx(PyExc_RuntimeWarning, "a read of a store was never awaited", 1) < 0)
+            PyErr_WriteUnraisable(NULL);
         Py_DECREF(self->result);
         PyErr_Restore(type, error, traceback);
     }
@@ -149,8 +159,13 @@ static PyTypeObject ReadyType = {
     NATIVE_TYPE(Ready, NULL, ready_free),
     .tp_as_async = &(PyAsyncMethods){.am_await = PyObject_SelfIter, .am_send = (sendfunc)ready_take},
     .tp_iternext = (iternextfunc)ready_next,
-    .tp_getset = (PyGetSetDef[]){NOTHING("cr_running"), NOTHING("cr_suspended"), NOTHING("cr_frame"), NOTHING("cr_await"), {0}},
-    .tp_methods = (PyMethodDef[]){METHOD(ready, send, METH_O), METHOD(ready, throw, METH_VARARGS), METHOD(ready, close, METH_NOARGS), {0}},
+    .tp_getset =
+        (PyGetSetDef[]){
+            NOTHING("cr_running"), NOTHING("cr_suspended"), NOTHING("cr_frame"), NOTHING("cr_await"), {0}},
+    .tp_methods = (PyMethodDef[]){METHOD(ready, send, METH_O),
+                                  METHOD(ready, throw, METH_VARARGS),
+                                  METHOD(ready, close, METH_NOARGS),
+                                  {0}},
 };
 
 /* The stored value; or ELSEWHERE if it is not at hand, or the call is not plainly right. */
@@ -163,16 +178,19 @@ static inline PyObject *value_at_hand(Front *self, PyObject *ordinal, PyObject *
     Py_SETREF(value, Py_NewRef(hooks.ELSEWHERE));
     if (is_plain && ordinal) {
         uint64_t number = PyLong_CheckExact(ordinal) ? PyLong_AsUnsignedLong(ordinal) : UINT64_MAX;
-        if ((is_plain = number != UINT64_MAX)) Py_SETREF(value, value_in_changes((Changes *)self->fields[CHANGES], key, &number));
+        if ((is_plain = number != UINT64_MAX))
+            Py_SETREF(value, value_in_changes((Changes *)self->fields[CHANGES], key, &number));
         else PyErr_Clear();
     }
-    if (is_plain && value == hooks.ELSEWHERE) Py_SETREF(value, PyObject_CallOneArg(self->fields[LOOKUP], key));
+    if (is_plain && value == hooks.ELSEWHERE)
+        Py_SETREF(value, PyObject_CallOneArg(self->fields[LOOKUP], key));
     return value;
 }
 
-static inline PyObject *reader_call(Front *self, const char *name, bool has_ordinal, PyObject *const *arguments,
-                                    Py_ssize_t count, PyObject *keywords) {
-    bool has_default = keywords && PyTuple_GET_SIZE(keywords) == 1 && PyTuple_GET_ITEM(keywords, 0) == names.default_;
+static inline PyObject *reader_call(Front *self, const char *name, bool has_ordinal,
+                                    PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+    bool has_default =
+        keywords && PyTuple_GET_SIZE(keywords) == 1 && PyTuple_GET_ITEM(keywords, 0) == names.default_;
     PyObject *value = count == 1 + has_ordinal && (!keywords || has_default)
                           ? value_at_hand(self, has_ordinal ? arguments[0] : NULL, arguments[has_ordinal])
                           : Py_NewRef(hooks.ELSEWHERE);
@@ -181,26 +199,34 @@ static inline PyObject *reader_call(Front *self, const char *name, bool has_ordi
         return call_next_class(&ReaderFrontType, (PyObject *)self, name, arguments, count, keywords);
     }
     if (value == Py_None && has_default) Py_SETREF(value, Py_NewRef(arguments[count]));
-    else if (value && value != Py_None && self->fields[PRESENT] != Py_None) Py_SETREF(value, PyObject_CallOneArg(self->fields[PRESENT], value));
+    else if (value && value != Py_None && self->fields[PRESENT] != Py_None)
+        Py_SETREF(value, PyObject_CallOneArg(self->fields[PRESENT], value));
     Ready *ready = value ? PyObject_New(Ready, &ReadyType) : NULL;
     if (ready) ready->result = value;
     else Py_XDECREF(value);
     return (PyObject *)ready;
 }
 
-static PyObject *reader_get_last(Front *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+static PyObject *reader_get_last(Front *self, PyObject *const *arguments, Py_ssize_t count,
+                                 PyObject *keywords) {
     return reader_call(self, "get_last", false, arguments, count, keywords);
 }
 
-static PyObject *reader_get_at(Front *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+static PyObject *reader_get_at(Front *self, PyObject *const *arguments, Py_ssize_t count,
+                               PyObject *keywords) {
     return reader_call(self, "get_at", true, arguments, count, keywords);
 }
 
 static PyTypeObject ReaderFrontType = {
     FRONT_TYPE(ReaderFront, reader_new),
-    .tp_members = (PyMemberDef[]){
-        FIELD("_block", BLOCK), FIELD("_schema", SCHEMA), FIELD("_changes", CHANGES),
-        FIELD("_lookup", LOOKUP), FIELD("_present", PRESENT), FIELD("_job", JOB), {0}},
-    .tp_methods = (PyMethodDef[]){
-        METHOD(reader, get_last, METH_FASTCALL | METH_KEYWORDS), METHOD(reader, get_at, METH_FASTCALL | METH_KEYWORDS), {0}},
+    .tp_members = (PyMemberDef[]){FIELD("_block", BLOCK),
+                                  FIELD("_schema", SCHEMA),
+                                  FIELD("_changes", CHANGES),
+                                  FIELD("_lookup", LOOKUP),
+                                  FIELD("_present", PRESENT),
+                                  FIELD("_job", JOB),
+                                  {0}},
+    .tp_methods = (PyMethodDef[]){METHOD(reader, get_last, METH_FASTCALL | METH_KEYWORDS),
+                                  METHOD(reader, get_at, METH_FASTCALL | METH_KEYWORDS),
+                                  {0}},
 };

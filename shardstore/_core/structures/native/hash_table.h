@@ -84,7 +84,8 @@ static bool table_resize(HashTable *table, size_t bucket_count) {
     if (!resized.allocation) return false;
     resized.buckets = (Bucket *)((char *)resized.allocation + (-(uintptr_t)resized.allocation & 63));
     for (size_t at = 0; at < table->bucket_count; at++) {
-        Bucket *bucket = table->buckets + at, *ahead = table->buckets + Py_MIN(at + 3, table->bucket_count - 1);
+        Bucket *bucket = table->buckets + at,
+               *ahead = table->buckets + Py_MIN(at + 3, table->bucket_count - 1);
         for (int slot = 0; slot < BUCKET_SLOTS; slot++) {
             prefetch(ahead->entries[slot]);
             if (bucket->tags[slot]) table_place(&resized, bucket->entries[slot]);
@@ -98,7 +99,8 @@ static bool table_resize(HashTable *table, size_t bucket_count) {
 static inline bool table_make_room(HashTable *table) {
     size_t buckets = table->bucket_count;
     if ((table->count + 1) * 5 <= buckets * BUCKET_SLOTS * 4) return true;
-    if (table_resize(table, buckets < BUCKETS_DOUBLED_MAX ? buckets * 2 + 1 : buckets + buckets / 3)) return true;
+    if (table_resize(table, buckets < BUCKETS_DOUBLED_MAX ? buckets * 2 + 1 : buckets + buckets / 3))
+        return true;
     return PyErr_NoMemory(), false;
 }
 
@@ -118,5 +120,6 @@ static inline void table_remove(HashTable *table, Entry *entry) {
 
 /* Gives memory back once few entries are left. */
 static inline void table_trim(HashTable *table) {
-    if (table->bucket_count > 64 && table->count < table->bucket_count / 2) table_resize(table, table->count / 2 + 1);
+    if (table->bucket_count > 64 && table->count < table->bucket_count / 2)
+        table_resize(table, table->count / 2 + 1);
 }

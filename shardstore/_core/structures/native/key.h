@@ -65,7 +65,9 @@ static inline bool starts_with(Key key, Key prefix) {
     return key.length >= prefix.length && !memcmp(key.bytes, prefix.bytes, prefix.length);
 }
 
-static inline bool same_key(Key one, Key other) { return one.length == other.length && starts_with(one, other); }
+static inline bool same_key(Key one, Key other) {
+    return one.length == other.length && starts_with(one, other);
+}
 
 #define POWER_4 (33u * 33 * 33 * 33)
 
@@ -88,7 +90,8 @@ static inline uint32_t route_of(Key key, uint32_t seed) {
         uint32_t code = *at++;
         if (code >= 0xc0) {
             int following = code >= 0xf0 ? 3 : code >= 0xe0 ? 2 : 1;
-            for (code &= 0x3f >> following; following && at < end; following--) code = code << 6 | (*at++ & 0x3f);
+            for (code &= 0x3f >> following; following && at < end; following--)
+                code = code << 6 | (*at++ & 0x3f);
         }
         state = state * 33 + code;
     }

@@ -23,8 +23,12 @@ _Static_assert(sizeof(void *) == 8 && sizeof(long) == 8, "the native structures 
 #define NAMES(EACH) EACH(create) EACH(delete) EACH(flags) EACH(flatten) EACH(is_open) EACH(seed) EACH(update) EACH(updated)
 #define DECLARE(name) PyObject *name;
 
-static struct { HOOKS(DECLARE) } hooks;
-static struct { NAMES(DECLARE) PyObject *default_; } names;
+static struct {
+    HOOKS(DECLARE)
+} hooks;
+static struct {
+    NAMES(DECLARE) PyObject *default_;
+} names;
 
 #define NATIVE_TYPE(Type, make, free)                                                                        \
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "shardstore." #Type, .tp_basicsize = sizeof(Type),              \
@@ -83,7 +87,9 @@ static bool take_hooks(void) {
 }
 
 static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "shardstore._core.structures._native", .m_size = -1,
+    PyModuleDef_HEAD_INIT,
+    .m_name = "shardstore._core.structures._native",
+    .m_size = -1,
     .m_methods = (PyMethodDef[]){METHOD(module, shards_of, METH_VARARGS), {0}},
 };
 
@@ -91,7 +97,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     static bool has_secrets; /* maps from an earlier import may still be in use */
     if (!has_secrets && !(has_secrets = draw_secrets())) return NULL;
     PyObject *module = take_hooks() ? PyModule_Create(&definition) : NULL;
-    PyTypeObject *types[] = {&BatchType, &ChangesType, &ShardMapsType, &OverlayType, &WriterFrontType, &ReaderFrontType, &ReadyType};
+    PyTypeObject *types[] = {&BatchType,       &ChangesType,     &ShardMapsType, &OverlayType,
+                             &WriterFrontType, &ReaderFrontType, &ReadyType};
     for (size_t at = 0; module && at < Py_ARRAY_LENGTH(types); at++)
         if (PyModule_AddType(module, types[at]) < 0) Py_CLEAR(module);
     return module;

@@ -83,7 +83,8 @@ static inline Entry *merge_take(Merge *merge) {
     bool is_old = merge->runs[0].is_old;
     if (!run_step(merge, merge->runs)) merge->runs[0] = merge->runs[--merge->count];
     sift_down(merge, 0);
-    if (is_old && merge->count && same_key(entry_key(entry), entry_key(merge->runs[0].next))) merge_take(merge);
+    if (is_old && merge->count && same_key(entry_key(entry), entry_key(merge->runs[0].next)))
+        merge_take(merge);
     return entry;
 }
 
@@ -93,20 +94,23 @@ static PyObject *overlay_page(Overlay *self, PyObject *arguments) {
     Py_ssize_t count;
     Key stop_key;
     Merge merge;
-    if (!PyArg_ParseTuple(arguments, "OOpn", &start, &stop, &backward, &count) || !needed_key_of(start, &merge.start) ||
-        (stop != Py_None && !needed_key_of(stop, &stop_key)) || !take_turn(self->live))
+    if (!PyArg_ParseTuple(arguments, "OOpn", &start, &stop, &backward, &count) ||
+        !needed_key_of(start, &merge.start) || (stop != Py_None && !needed_key_of(stop, &stop_key)) ||
+        !take_turn(self->live))
         return NULL;
     PyObject *keys = PyList_New(0), *values = PyList_New(0);
     merge.count = 0;
     merge.stop = stop == Py_None ? NULL : &stop_key;
     merge.backward = backward;
     merge_in(&merge, &self->olds, true);
-    for (size_t shard = 0; shard < self->live->shards; shard++) merge_in(&merge, self->live->maps + shard, false);
+    for (size_t shard = 0; shard < self->live->shards; shard++)
+        merge_in(&merge, self->live->maps + shard, false);
     for (size_t at = merge.count / 2; at--;) sift_down(&merge, at);
     Entry *last = NULL;
     int64_t bytes = 0;
     for (int steps = 0; merge.count && keys && values; steps++) {
-        if (last && (PyList_GET_SIZE(keys) >= count || bytes > PAGE_BYTES_MAX || steps == PAGE_STEPS_MAX)) break;
+        if (last && (PyList_GET_SIZE(keys) >= count || bytes > PAGE_BYTES_MAX || steps == PAGE_STEPS_MAX))
+            break;
         if (!(last = merge_take(&merge))->value) continue;
         int64_t size = value_size(last->value);
         bytes += last->length + size;
@@ -120,7 +124,8 @@ static PyObject *overlay_page(Overlay *self, PyObject *arguments) {
 
 static PyObject *overlay_new(PyObject *type, PyObject *const *arguments, size_t count, PyObject *keywords) {
     if (!has_arguments(keywords ? -1 : PyVectorcall_NARGS(count), 1)) return NULL;
-    if (!Py_IS_TYPE(arguments[0], &ShardMapsType)) return PyErr_Format(PyExc_TypeError, "ShardMaps are needed");
+    if (!Py_IS_TYPE(arguments[0], &ShardMapsType))
+        return PyErr_Format(PyExc_TypeError, "ShardMaps are needed");
     Overlay *self = (Overlay *)PyType_GenericAlloc((PyTypeObject *)type, 0);
     if (self) self->live = (ShardMaps *)Py_NewRef(arguments[0]);
     return (PyObject *)self;
@@ -137,6 +142,8 @@ static Py_ssize_t overlay_length(Overlay *self) { return self->olds.table.count;
 static PyTypeObject OverlayType = {
     NATIVE_TYPE(Overlay, overlay_new, overlay_free),
     .tp_as_sequence = &(PySequenceMethods){.sq_length = (lenfunc)overlay_length},
-    .tp_methods = (PyMethodDef[]){
-        METHOD(overlay, follow, METH_O), METHOD(overlay, get, METH_O), METHOD(overlay, page, METH_VARARGS), {0}},
+    .tp_methods = (PyMethodDef[]){METHOD(overlay, follow, METH_O),
+                                  METHOD(overlay, get, METH_O),
+                                  METHOD(overlay, page, METH_VARARGS),
+                                  {0}},
 };

@@ -25,7 +25,8 @@ static PyTypeObject ShardMapsType;
 
 /* Python code runs while the maps are in use, and could otherwise change them under a pointer. */
 static bool take_turn(ShardMaps *self) {
-    if (self->is_busy) return PyErr_SetString(PyExc_RuntimeError, "the maps are in use by another call"), false;
+    if (self->is_busy)
+        return PyErr_SetString(PyExc_RuntimeError, "the maps are in use by another call"), false;
     return self->is_busy = true;
 }
 
@@ -33,7 +34,9 @@ static inline size_t shard_of(const ShardMaps *self, Key key) {
     return self->shards == 1 ? 0 : scaled(route_of(key, self->seed), self->shards);
 }
 
-static inline Key bytes_key(PyObject *bytes) { return (Key){PyBytes_AS_STRING(bytes), PyBytes_GET_SIZE(bytes), 0}; }
+static inline Key bytes_key(PyObject *bytes) {
+    return (Key){PyBytes_AS_STRING(bytes), PyBytes_GET_SIZE(bytes), 0};
+}
 
 static bool report_period(ShardMaps *self, Key key) {
     for (size_t at = 0; at < self->watched_count; at++) {
@@ -70,7 +73,8 @@ static inline void count_growth(Work *work, int64_t keys, int64_t bytes) {
 static bool note_removal(void *given, Entry *entry) {
     Work *work = given;
     int64_t size = value_size(entry->value);
-    if (size < 0 || (work->log && !changes_copy_in(work->log, (Change){entry, entry->value, ABSENT, work->ordinal})))
+    if (size < 0 ||
+        (work->log && !changes_copy_in(work->log, (Change){entry, entry->value, ABSENT, work->ordinal})))
         return false;
     count_growth(work, -1, -size - entry->length);
     return true;
@@ -98,7 +102,9 @@ static inline bool put_value(Work *work, Entry *entry, Key key, Value value) {
         count_growth(work, !old, size - old_size);
     }
     entry->value = value;
-    if (work->log) work->log->changes[work->log->count++] = (Change){entry_hold(entry), old, value_hold(value), work->ordinal};
+    if (work->log)
+        work->log->changes[work->log->count++] =
+            (Change){entry_hold(entry), old, value_hold(value), work->ordinal};
     else value_release(old);
     return true;
 }
@@ -114,14 +120,16 @@ static int compare_changes(const void *one, const void *other) {
 }
 
 static bool remove_prefix(Work *work, Key prefix) {
-    if (work->shard != EVERY_SHARD) return map_remove_prefix(work->self->maps + work->shard, prefix, note_removal, work);
+    if (work->shard != EVERY_SHARD)
+        return map_remove_prefix(work->self->maps + work->shard, prefix, note_removal, work);
     size_t first = work->log->count, touched = 0;
     for (work->shard = 0; work->shard < work->self->shards; work->shard++) {
         size_t before = work->log->count;
         if (!remove_prefix(work, prefix)) return false;
         touched += work->log->count > before;
     }
-    if (touched > 1) qsort(work->log->changes + first, work->log->count - first, sizeof(Change), compare_changes);
+    if (touched > 1)
+        qsort(work->log->changes + first, work->log->count - first, sizeof(Change), compare_changes);
     return true;
 }
 
@@ -136,7 +144,9 @@ static bool drop_period(Work *work, PyObject *period) {
 
 static Value updated_by_python(Batch *batch, int verb, Value old, Value operand) {
     PyObject *updated = PyObject_GetAttr(batch->schema, names.updated);
-    PyObject *result = updated ? PyObject_CallFunction(updated, "iNN", verb, value_object(old), value_object(operand)) : NULL;
+    PyObject *result =
+        updated ? PyObject_CallFunction(updated, "iNN", verb, value_object(old), value_object(operand))
+                : NULL;
     Py_XDECREF(updated);
     Value value = result ? value_to_keep(result) : ABSENT;
     Py_XDECREF(result);
@@ -166,7 +176,8 @@ static inline bool apply_write(Work *work, Batch *batch, const Call *call, Key k
         value = old ? value_extreme(call->verb, old, call->operand) : value_hold(call->operand);
         break;
     }
-    if (!value && (PyErr_Occurred() || !(value = updated_by_python(batch, call->verb, old, call->operand)))) return false;
+    if (!value && (PyErr_Occurred() || !(value = updated_by_python(batch, call->verb, old, call->operand))))
+        return false;
     return put_value(work, entry, key, value);
 }
 
@@ -196,7 +207,8 @@ static const Write *apply_writes(Work *work, Batch *batch, size_t *place) {
         work->ordinal = call->ordinal;
         work->shard = shard_of_write(batch, call, write, self->shards);
         if (work->shard != EVERY_SHARD) counts[work->shard].writes++;
-        else for (size_t shard = 0; shard < self->shards; shard++) counts[shard].writes++;
+        else
+            for (size_t shard = 0; shard < self->shards; shard++) counts[shard].writes++;
         if (!apply_write(work, batch, call, write_key(batch, write))) return write;
         ++*place;
     }
@@ -251,13 +263,16 @@ static PyObject *maps_apply(ShardMaps *self, PyObject *const *arguments, Py_ssiz
     Batch *batch = (Batch *)arguments[0];
     PyObject *periods = arguments[1], *context = NULL;
     if (!PyTuple_CheckExact(periods)) return PyErr_Format(PyExc_TypeError, "the periods must be a tuple");
-    if (batch->write_count && batch->seed != self->seed) return PyErr_Format(PyExc_ValueError, "the batch is of another store");
+    if (batch->write_count && batch->seed != self->seed)
+        return PyErr_Format(PyExc_ValueError, "the batch is of another store");
     Changes *log = changes_with_room(batch->write_count);
     if (!log || !start_counting(self, log) || !take_turn(self)) return Py_XDECREF(log), NULL;
     Work work = {self, log, 0, 0};
     bool going = true;
-    for (size_t at = 0; PyTuple_GET_SIZE(periods) && at < self->watched_count; at++) Py_CLEAR(self->watched[at].latest);
-    for (Py_ssize_t at = 0; going && at < PyTuple_GET_SIZE(periods); at++) going = drop_period(&work, PyTuple_GET_ITEM(periods, at));
+    for (size_t at = 0; PyTuple_GET_SIZE(periods) && at < self->watched_count; at++)
+        Py_CLEAR(self->watched[at].latest);
+    for (Py_ssize_t at = 0; going && at < PyTuple_GET_SIZE(periods); at++)
+        going = drop_period(&work, PyTuple_GET_ITEM(periods, at));
     log->dropped = log->count;
     if (going && kind_of(self->flags) == BIGDECIMAL && allows(self->flags, ADD)) {
         /* `a + b` in the exact context takes a third of the time of `EXACT.add(a, b)`. */
@@ -284,7 +299,8 @@ static PyObject *maps_restore(ShardMaps *self, PyObject *given) {
     Changes *log = (Changes *)given;
     Work work = {self, NULL, 0, 0};
     bool going = start_counting(self, log);
-    for (size_t at = 0; going && at < log->count; at++) going = set_key(&work, entry_key(log->changes[at].entry), log->changes[at].new);
+    for (size_t at = 0; going && at < log->count; at++)
+        going = set_key(&work, entry_key(log->changes[at].entry), log->changes[at].new);
     if (going && log->shards == self->shards) end_counting(self, log);
     self->is_busy = false;
     return going ? Py_NewRef(Py_None) : NULL;
@@ -293,14 +309,16 @@ static PyObject *maps_restore(ShardMaps *self, PyObject *given) {
 static PyObject *maps_load(ShardMaps *self, PyObject *arguments) {
     PyObject *keys, *values;
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &keys, &PyTuple_Type, &values)) return NULL;
-    if (PyTuple_GET_SIZE(keys) != PyTuple_GET_SIZE(values)) return PyErr_Format(PyExc_ValueError, "the columns differ in length");
+    if (PyTuple_GET_SIZE(keys) != PyTuple_GET_SIZE(values))
+        return PyErr_Format(PyExc_ValueError, "the columns differ in length");
     if (!take_turn(self)) return NULL;
     Work work = {self, NULL, 0, 0};
     bool going = true;
     for (Py_ssize_t at = 0; going && at < PyTuple_GET_SIZE(keys); at++) {
         Key key;
         Value value = value_to_keep(PyTuple_GET_ITEM(values, at));
-        going = (value || !PyErr_Occurred()) && needed_key_of(PyTuple_GET_ITEM(keys, at), &key) && set_key(&work, key, value);
+        going = (value || !PyErr_Occurred()) && needed_key_of(PyTuple_GET_ITEM(keys, at), &key) &&
+                set_key(&work, key, value);
         value_release(value);
     }
     self->is_busy = false;
@@ -349,14 +367,17 @@ static PyObject *maps_counts(ShardMaps *self, PyObject *later) {
 
 static PyObject *maps_new(PyObject *type, PyObject *const *arguments, size_t count, PyObject *keywords) {
     size_t shards;
-    if (!has_arguments(keywords ? -1 : PyVectorcall_NARGS(count), 2) || !shard_count_of(arguments[1], &shards)) return NULL;
+    if (!has_arguments(keywords ? -1 : PyVectorcall_NARGS(count), 2) ||
+        !shard_count_of(arguments[1], &shards))
+        return NULL;
     ShardMaps *self = (ShardMaps *)PyType_GenericAlloc((PyTypeObject *)type, 0);
     if (!self) return NULL;
     self->maps = PyMem_Calloc(shards, sizeof(SortedMap));
     self->counts = PyMem_Calloc(shards, sizeof(Counts));
     if (!self->maps || !self->counts) return Py_DECREF(self), PyErr_NoMemory();
     self->shards = shards;
-    if (!(self->opened = PySet_New(NULL)) || !read_schema(arguments[0], &self->flags, &self->seed)) Py_CLEAR(self);
+    if (!(self->opened = PySet_New(NULL)) || !read_schema(arguments[0], &self->flags, &self->seed))
+        Py_CLEAR(self);
     return (PyObject *)self;
 }
 
@@ -375,8 +396,13 @@ static void maps_free(ShardMaps *self) {
 
 static PyTypeObject ShardMapsType = {
     NATIVE_TYPE(ShardMaps, maps_new, maps_free),
-    .tp_members = (PyMemberDef[]){MEMBER(ShardMaps, size, T_LONGLONG), MEMBER(ShardMaps, opened, T_OBJECT_EX), {0}},
-    .tp_methods = (PyMethodDef[]){
-        METHOD(maps, apply, METH_FASTCALL), METHOD(maps, restore, METH_O), METHOD(maps, load, METH_VARARGS),
-        METHOD(maps, get, METH_O), METHOD(maps, watch, METH_O), METHOD(maps, counts, METH_O), {0}},
+    .tp_members =
+        (PyMemberDef[]){MEMBER(ShardMaps, size, T_LONGLONG), MEMBER(ShardMaps, opened, T_OBJECT_EX), {0}},
+    .tp_methods = (PyMethodDef[]){METHOD(maps, apply, METH_FASTCALL),
+                                  METHOD(maps, restore, METH_O),
+                                  METHOD(maps, load, METH_VARARGS),
+                                  METHOD(maps, get, METH_O),
+                                  METHOD(maps, watch, METH_O),
+                                  METHOD(maps, counts, METH_O),
+                                  {0}},
 };

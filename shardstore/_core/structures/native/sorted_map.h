@@ -128,7 +128,8 @@ static bool leaf_fit(Leaf *leaf, size_t count) {
 static bool split_leaf(SortedMap *map, size_t at) {
     size_t half = LEAF_ENTRIES_MAX / 2;
     Leaf upper = {NULL, NULL, half, half, 0};
-    if (!RESERVE(map->leaves, map->leaf_capacity, map->leaf_count + 1) || !leaf_fit(&upper, half + 1)) return false;
+    if (!RESERVE(map->leaves, map->leaf_capacity, map->leaf_count + 1) || !leaf_fit(&upper, half + 1))
+        return false;
     Leaf *leaf = in_order(map->leaves + at);
     memcpy(upper.entries, leaf->entries + half, half * sizeof(Entry *));
     upper.floor = entry_hold(upper.entries[0]);
@@ -224,7 +225,8 @@ static inline bool map_remove_prefix(SortedMap *map, Key prefix, bool (*take)(vo
             table_remove(&map->table, leaf->entries[high]);
             entry_discard(leaf->entries[high++]);
         }
-        if (high > low) memmove(leaf->entries + low, leaf->entries + high, (leaf->count - high) * sizeof(Entry *));
+        if (high > low)
+            memmove(leaf->entries + low, leaf->entries + high, (leaf->count - high) * sizeof(Entry *));
         leaf->ordered = leaf->count -= high - low;
         if (!taken || last + 1 == map->leaf_count || !starts_with(entry_key(leaf[1].floor), prefix)) break;
     }

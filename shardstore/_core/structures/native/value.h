@@ -92,7 +92,8 @@ static inline int64_t value_size(Value value) {
     if (PyLong_CheckExact(object)) return (bits_of(object) + 7) / 8; /* it has 63 bits or more */
     if (PyBytes_CheckExact(object)) return PyBytes_GET_SIZE(object);
     if (PyFloat_CheckExact(object)) return 8;
-    if (PyUnicode_CheckExact(object) && PyUnicode_IS_COMPACT_ASCII(object)) return PyUnicode_GET_LENGTH(object);
+    if (PyUnicode_CheckExact(object) && PyUnicode_IS_COMPACT_ASCII(object))
+        return PyUnicode_GET_LENGTH(object);
     PyObject *size = PyObject_CallOneArg(hooks.value_size, object);
     if (!size) return -1;
     int64_t bytes = PyLong_AsLongLong(size);
@@ -132,15 +133,15 @@ static inline Value decimal_cell(PyObject *object, DecimalShape shape) {
     int64_t digits = shape.adjusted - shape.exponent + 1, power = llabs(shape.adjusted), characters;
     if (shape.exponent > 0 || shape.adjusted < -6) /* str() writes these with an exponent */
         characters = digits + (digits > 1) + 3 + (power > 9) + (power > 99) + (power > 999);
-    else
-        characters = shape.adjusted < 0 ? 2 - shape.exponent : digits + (shape.exponent < 0);
+    else characters = shape.adjusted < 0 ? 2 - shape.exponent : digits + (shape.exponent < 0);
     DecimalCell *cell = PyMem_Malloc(sizeof *cell);
     if (!cell) {
         Py_DECREF(object);
         PyErr_NoMemory();
         return ABSENT;
     }
-    *cell = (DecimalCell){object, 1, (int16_t)shape.exponent, (uint16_t)Py_MAX(8, (characters * 5 + 11) / 12)};
+    *cell =
+        (DecimalCell){object, 1, (int16_t)shape.exponent, (uint16_t)Py_MAX(8, (characters * 5 + 11) / 12)};
     return (Value)cell + 2;
 }
 
@@ -149,7 +150,8 @@ static PyObject *decimal_text(PyObject *object, DecimalShape *shape) {
     if (Py_TYPE(object) != (PyTypeObject *)hooks.Decimal) return NULL;
     PyObject *text = PyObject_Str(object);
     if (text && !(PyUnicode_IS_COMPACT_ASCII(text) &&
-                  decimal_shape(PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), shape) && decimal_is_within(*shape)))
+                  decimal_shape(PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), shape) &&
+                  decimal_is_within(*shape)))
         Py_CLEAR(text);
     return text;
 }
@@ -169,7 +171,8 @@ static inline Value decimal_sum(DecimalCell *old, DecimalCell *operand) {
     PyObject *sum = PyNumber_Add(old->object, operand->object); /* the caller entered the exact context */
     if (!sum) return ABSENT;
     PyObject *adjusted = PyObject_CallOneArg(hooks.adjusted, sum);
-    DecimalShape shape = {Py_MIN(old->exponent, operand->exponent), adjusted ? PyLong_AsLong(adjusted) : 0, false};
+    DecimalShape shape = {Py_MIN(old->exponent, operand->exponent), adjusted ? PyLong_AsLong(adjusted) : 0,
+                          false};
     Py_XDECREF(adjusted);
     if (adjusted && decimal_is_within(shape)) return decimal_cell(sum, shape);
     Py_DECREF(sum);
