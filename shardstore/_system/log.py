@@ -1,9 +1,10 @@
-"""Loggers that stay silent until the application configures `logging`."""
+"""Loggers. They have no handler of their own, so Python prints their warnings until `logging` is configured.
+
+A warning often says that data may be incomplete, which a program must not miss by default.
+"""
 
 import logging
 from typing import Any
-
-logging.getLogger("shardstore").addHandler(logging.NullHandler())
 
 
 def logger(name: str) -> Any:

@@ -1,14 +1,13 @@
-"""Loggers that print nothing until the application configures `logging`."""
+"""The sources' log."""
 
 import logging
 from typing import Any
 
-_LOGGER = logging.getLogger("shardstore.evm")
-_LOGGER.addHandler(logging.NullHandler())
+from shardstore._system.log import logger
+
+_NAME = "shardstore.evm"
 
 
 def report(level: int, event: str, **facts: Any) -> None:
-    if _LOGGER.isEnabledFor(level):
-        import structlog
-
-        structlog.wrap_logger(_LOGGER, wrapper_class=structlog.stdlib.BoundLogger).log(level, event, **facts)
+    if logging.getLogger(_NAME).isEnabledFor(level):
+        logger(_NAME).log(level, event, **facts)

@@ -1,10 +1,5 @@
-"""The sinks' logger, which stays silent until the application configures `logging`."""
+"""The sinks' log."""
 
-import logging
+from shardstore._system.log import logger
 
-import structlog
-
-_LOGGER = logging.getLogger("shardstore.sinks")
-_LOGGER.addHandler(logging.NullHandler())
-
-log = structlog.wrap_logger(_LOGGER, wrapper_class=structlog.stdlib.BoundLogger)
+log = logger("shardstore.sinks")

@@ -11,7 +11,7 @@ import uvloop
 import shardstore
 from shardstore import Store, UnavailableError
 from support.blocks import commit
-from support.commands import PYTHON, children_running, environment
+from support.commands import PYTHON, children_running, environment, python
 
 STORE = Store("s")
 
@@ -107,3 +107,17 @@ def test_importing_loads_only_what_embedding_needs():
     ]
     code = f"import sys, shardstore, shardstore.evm; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([*PYTHON, "-c", code], env=environment(), text=True) == "[]\n"
+
+
+def test_a_program_that_configures_no_logging_still_sees_warnings(tmp_path):
+    code = f"""
+import asyncio, shardstore
+async def main():
+    for number, seconds in enumerate([60, 3600]):
+        store = shardstore.Store("s", windows=[shardstore.Window("w", seconds)])
+        async with shardstore.open([store], {str(tmp_path)!r}) as db, db.block(shardstore.Clock(number, 0)):
+            pass
+asyncio.run(main())
+"""
+    done = python("-c", code)
+    assert (done.stdout, done.stderr.count("a window's seconds changed")) == ("", 1)

@@ -47,7 +47,7 @@ def test_every_package_has_a_layer():
 def test_a_layer_imports_only_those_below_it(layer):
     below = LAYERS[: LAYERS.index(layer) + 1]
     if layer in ("evm", "sinks"):
-        below = [layer, "_model", "_omissions", *shardstore.__all__, None]
+        below = [layer, "_model", "_omissions", "_system", *shardstore.__all__, None]
     elif layer in ("_node", "_cli"):
         below += [*shardstore.__all__, None]
     for file, (top, *rest) in imports(layer):
