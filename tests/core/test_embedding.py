@@ -114,10 +114,11 @@ def test_a_program_that_configures_no_logging_still_sees_warnings(tmp_path):
 import asyncio, shardstore
 async def main():
     for number, seconds in enumerate([60, 3600]):
-        store = shardstore.Store("s", windows=[shardstore.Window("w", seconds)])
+        store = shardstore.Store(chr(7) + "s", windows=[shardstore.Window("w", seconds)])
         async with shardstore.open([store], {str(tmp_path)!r}) as db, db.block(shardstore.Clock(number, 0)):
             pass
 asyncio.run(main())
 """
     done = python("-c", code)
     assert (done.stdout, done.stderr.count("a window's seconds changed")) == ("", 1)
+    assert r"store=\x07s" in done.stderr
