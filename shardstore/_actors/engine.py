@@ -147,10 +147,13 @@ class Engine:
         await self._settle_line()
         self.queue.loss = None
 
-    async def until_trouble(self) -> None:
+    async def until_trouble(self) -> Exception:
         """Returns once `drain` has an error to raise."""
-        while self.status.stopped is None and (self.queue.loss is None or has_heard(self.queue.loss)):
+        while self.status.stopped is None:
+            if self.queue.loss is not None and not has_heard(self.queue.loss):
+                return self.queue.loss.error
             await self.status.progress.wait()
+        return self.status.stopped
 
     def before_closing(self) -> None:
         """Called in the task that closes the database, which need not hear of a loss twice."""

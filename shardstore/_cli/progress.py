@@ -16,6 +16,7 @@ from rich.text import Text
 from shardstore._api.database import Database
 from shardstore._cli.output import size_text, value_text
 from shardstore._cli.terminal import printable
+from shardstore._model.sources import FileSource
 from shardstore._model.store import Store
 from shardstore._model.values.value_types import NUMBER_TYPES
 from shardstore._pipeline.runner import Run, RunResult
@@ -32,7 +33,7 @@ async def showing_progress(db: Database, run: Run, source: object) -> AsyncItera
     console, started = Console(stderr=True), time.monotonic()
 
     def bar() -> Table:
-        share = getattr(source, "share_read", lambda: None)()
+        share = source.share_read() if isinstance(source, FileSource) else None
         done = run.applied + run.skipped
         speed = done / max(time.monotonic() - started, 1e-3)
         text = f"block {db.head.number}, {done:,} done, {speed:,.0f}/s" if db.head else "reading"

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, aclosing
 import anyio
 
 from shardstore._api.database import Database, engine_of
+from shardstore._model.sources import FileSource
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
 from shardstore._node.outputs import SinkPlan, feeding, follow
@@ -67,7 +68,7 @@ class Indexer:
             run = self._source.prepare(db, self._workers, on_event)
             stack.callback(asyncio.create_task(_stop_when(stopping, run)).cancel)
             source = await stack.enter_async_context(self._source.open(db))
-            is_read_by_workers = self._workers and hasattr(source, "pieces")
+            is_read_by_workers = self._workers and isinstance(source, FileSource)
             if not isinstance(source, AsyncIterable) and not is_read_by_workers:
                 source = await stack.enter_async_context(aclosing(in_thread(source)))
             log.info("indexing", head=db.head and db.head.number)

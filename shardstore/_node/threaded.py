@@ -18,7 +18,7 @@ async def in_thread(source: Iterable[Any]) -> AsyncGenerator[Any]:
     # Each entry is a block in a tuple, an error, or `None` at the end.
     drawn: asyncio.Queue[tuple[Any] | BaseException | None] = asyncio.Queue()
     # Any source but our files may reuse its objects for the next block.
-    room = threading.Semaphore(_FILE_BLOCKS_AHEAD - 1 if hasattr(source, "pieces") else 0)
+    room = threading.Semaphore(_FILE_BLOCKS_AHEAD - 1 if isinstance(source, FileSource) else 0)
     leaving = threading.Event()
 
     def hand_over(entry: tuple[Any] | BaseException | None) -> None:

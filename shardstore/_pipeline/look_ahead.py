@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardstore._model.clock import Clock
+from shardstore._model.sources import FileSource
 from shardstore._pipeline.pools import Pool, WorkerLost, pool_of
 from shardstore._pipeline.sources import Ahead, Drawn, Source, blocks_of
 from shardstore._pipeline.tally import NOTING
@@ -38,8 +39,7 @@ def draw_ahead(source: Source, assignment: Assignment, workers: object) -> Async
 
 async def _worked_on(source: Source, assignment: Assignment, workers: object) -> AsyncGenerator[Drawn]:
     pickled = assignment.pickled()
-    split = getattr(source, "pieces", None)
-    pieces = split() if callable(split) else None
+    pieces = source.pieces() if isinstance(source, FileSource) else None
     if pieces is None and not assignment.steps:
         async with aclosing(blocks_of(source)) as blocks:
             async for drawn in blocks:

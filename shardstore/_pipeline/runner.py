@@ -53,6 +53,7 @@ class Run:
         self._whole_plan = planned(self._early + self._late, self._schemas)
         self._late_plan = planned(self._late, self._schemas)
         self._last_job: Job | None = None
+        self._trouble: Exception | None = None
         self._workers = (
             workers if is_dask_client(workers) else whole_number("workers", workers, 0, WORKERS_MAX)
         )
@@ -87,7 +88,7 @@ class Run:
 
     async def _stop_on_trouble(self) -> None:
         """Or a quiet source would hide a queued block's failure."""
-        await self._engine.until_trouble()
+        self._trouble = await self._engine.until_trouble()
         self.stop()
 
     async def _finish(self, error: Exception | None) -> None:
@@ -97,8 +98,8 @@ class Run:
             await self._engine.drain()
         except Exception as failure:
             earlier = failure
-        if self._last_job is not None:  # another task may have drained and written since it failed
-            earlier = earlier or self._last_job.error
+        # Another task may have drained and written since, and a run that was cut short must still say why.
+        earlier = earlier or (self._last_job and self._last_job.error) or self._trouble
         if self._courier is not None:
             self._courier.finish()
             await asyncio.wait([self._courier.task])

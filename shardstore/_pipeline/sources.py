@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from shardstore._api.database import Database, engine_of
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
+from shardstore._model.sources import ResumingSource
 from shardstore._pipeline.calling import reusable
 from shardstore._pipeline.tally import NOTING, tallying
 from shardstore.errors import InputError
@@ -85,11 +86,10 @@ def check_source(source: object) -> None:
 
 
 def resumed_on(db: Database, source: Source) -> Source:
-    """Tells a source which blocks the state spans, if it has a method `resuming` that takes them."""
-    resuming = getattr(source, "resuming", None)
-    if db.head is None or not callable(resuming):
+    """Tells a source which blocks the state spans, if it is one that wants to know."""
+    if db.head is None or not isinstance(source, ResumingSource):
         return source
-    resumed: Source = resuming(range(engine_of(db).published.chain.first_number, db.head.number + 1))
+    resumed: Source = source.resuming(range(engine_of(db).published.chain.first_number, db.head.number + 1))
     return resumed
 
 

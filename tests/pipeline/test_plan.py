@@ -75,3 +75,13 @@ async def test_what_a_handler_keeps_stays_that_of_its_block():
         assert [reader.deltas[0].new_value for reader in readers] == [0, 1, 3]
         with pytest.raises(BlockError, match="has ended"):
             writers[0].add(0, "k", 1)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_a_users_source_is_only_iterated(workers):
+    class Own(list):
+        pieces = resuming = share_read = lambda *arguments: 1 // 0
+
+    async with shardstore.open([]) as db:
+        for applied in (3, 0):
+            assert (await Pipeline().run(db, Own(BLOCKS), workers=workers)).applied == applied

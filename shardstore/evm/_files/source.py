@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from shardstore import Clock
+from shardstore._model.sources import FileSource
 from shardstore.errors import InputError
 from shardstore.evm._files.batch import Batch, by_form
 from shardstore.evm._files.filtering import filtered
@@ -31,7 +32,7 @@ def _last_block(batches: list[Batch]) -> list[Batch]:
 
 
 @dataclass(eq=False, repr=False)
-class LogFiles:
+class LogFiles(FileSource):
     """An iterable of `(Clock, list[Log])`. Each iteration reads the files again."""
 
     _paths: list[str]
@@ -42,7 +43,6 @@ class LogFiles:
     _done: float | None = field(default=None, init=False)
 
     def resuming(self, applied: range) -> "LogFiles":
-        """This source, for a state that has applied blocks from the first to the last of these numbers."""
         return replace(self, _applied=applied) if self._has_factory() else self
 
     def _has_factory(self) -> bool:
@@ -63,10 +63,7 @@ class LogFiles:
             report(logging.INFO, "left out logs", **+dropped)
 
     def pieces(self) -> Generator[Iterable[tuple[Clock, list[Log]]], None, None]:
-        """Picklable iterables of whole blocks, which together give what iterating the source gives.
-
-        The first one takes a pass over all the files.
-        """
+        """The first one takes a pass over all the files."""
         with closing(self._unfiltered_pieces()) as pieces:
             yield from pieces if self._filters is None else filtered(pieces, self._filters)
 
@@ -113,7 +110,6 @@ class LogFiles:
             self._done = 1.0
 
     def share_read(self) -> float | None:
-        """How far the latest iteration is, from 0 to 1. Any thread may ask."""
         if (done := self._done) is not None:
             return _FIRST_PASS_SHARE + (1 - _FIRST_PASS_SHARE) * done
         return _FIRST_PASS_SHARE * self._scan.progress() if self._scan else 0.0

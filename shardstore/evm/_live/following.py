@@ -4,13 +4,14 @@ from collections.abc import AsyncGenerator, Coroutine
 from typing import Any, Self
 
 from shardstore import Clock
+from shardstore._model.sources import ResumingSource
 from shardstore.evm._live.follower import Follower
 from shardstore.evm._log import Log
 
 Block = tuple[Clock, list[Log]]
 
 
-class Following(AsyncGenerator[Block, None]):
+class Following(AsyncGenerator[Block, None], ResumingSource):
     """A follower's generator of blocks, through which a run can reach the follower."""
 
     def __init__(self, follower: Follower) -> None:

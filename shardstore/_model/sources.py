@@ -1,0 +1,26 @@
+"""What a run may ask of the project's own sources.
+
+These are base classes, so that a user's source with a method of the same name is left alone.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from shardstore._model.clock import Clock
+
+
+class ResumingSource(ABC):
+    @abstractmethod
+    def resuming(self, applied: range) -> Any:
+        """This source, for a state that has applied blocks from the first to the last of these numbers."""
+
+
+class FileSource(ResumingSource):
+    @abstractmethod
+    def pieces(self) -> Iterator[Iterable[tuple[Clock, Any]]]:
+        """Picklable iterables of whole blocks, which together give what iterating the source gives."""
+
+    @abstractmethod
+    def share_read(self) -> float | None:
+        """How far the latest iteration is, from 0 to 1. Any thread may ask."""
