@@ -8,6 +8,8 @@ from typing import Any
 
 import anyio
 
+from shardstore._model.sources import FileSource
+
 _FILE_BLOCKS_AHEAD = 16
 _CLOSING_SECONDS = 1.0
 
