@@ -107,7 +107,8 @@ class Chains:
         self._lookups = lookups
         self._follower = follower
         self._orphan: Clock | None = None
-        self._last_dropped: Clock | None = None
+        # An orphan and its descendants, which may have forked among themselves while they waited.
+        self._dropped_ids: set[str | None] = set()
         self._drops: Counter[str | None] = Counter()
 
     def at(self, clock: Clock) -> Chain:
@@ -116,7 +117,7 @@ class Chains:
 
     def drop(self, clock: Clock) -> None:
         """This block's handler raised `Orphaned`, and nothing of it was committed."""
-        self._orphan = self._last_dropped = clock
+        self._orphan, self._dropped_ids = clock, {clock.id}
         self._drops[clock.id] += 1
         if self._drops[clock.id] > DROPS_OF_ONE_BLOCK_MAX:
             raise self._not_replaced(clock)
@@ -125,10 +126,10 @@ class Chains:
 
     def is_dropped(self, clock: Clock) -> bool:
         """Whether this block, whose turn it is, descends from a dropped one."""
-        if not self._orphan or not self._last_dropped:
+        if not self._orphan:
             return False
-        if clock.parent_id is not None and clock.parent_id == self._last_dropped.id:
-            self._last_dropped = clock
+        if clock.parent_id is not None and clock.parent_id in self._dropped_ids:
+            self._dropped_ids.add(clock.id)
             return True
         if clock.number > self._orphan.number and not self._follower and clock.parent_id is None:
             raise self._not_replaced(self._orphan)

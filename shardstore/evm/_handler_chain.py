@@ -47,26 +47,13 @@ class RunChains:
 
     def __init__(self, chains: "_chain.Chains") -> None:
         self._chains = chains
-        self.rest = chains.rest
-        # An orphan and its descendants, which may have forked among themselves while they waited.
-        self._dropped_ids: set[str | None] = set()
+        self.drop, self.is_dropped, self.rest = chains.drop, chains.is_dropped, chains.rest
 
     def at(self, clock: Clock) -> Chain:
         return Chain(self._chains.at(clock))
 
     def is_orphaned(self, chain: Chain) -> bool:
         return chain._is_orphaned
-
-    def drop(self, clock: Clock) -> None:
-        self._dropped_ids = {clock.id}
-        self._chains.drop(clock)
-
-    def is_dropped(self, clock: Clock) -> bool:
-        if clock.parent_id is not None and clock.parent_id in self._dropped_ids:
-            self._dropped_ids.add(clock.id)
-            return True
-        self._dropped_ids.clear()
-        return self._chains.is_dropped(clock)
 
 
 @asynccontextmanager
