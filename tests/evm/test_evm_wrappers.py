@@ -111,6 +111,10 @@ WRAPPED = {
     "the filter around its logs": json.dumps(FILTER | {"logs": LOGS, "error": False}),
     "a queue's topics": json.dumps({"topics": ["chain.logs"], "data": {"logs": LOGS}, "result": "ok"}),
     "json in a string": as_lines({"id": at, "body": json.dumps({"log": log})} for at, log in enumerate(LOGS)),
+    "capitalised json in a string": per_block(
+        lambda h, logs: h | {"body": json.dumps(logs).replace("topics", "Topics")}
+    ),
+    "a list within a log": json.dumps([LOGS[0] | {"topics": ",".join(LOGS[0]["topics"]), "next": LOGS[1:]}]),
     "a repeated key": f'{{"logs": {json.dumps(LOGS[:5])}, "logs": {json.dumps(LOGS[5:])}}}',
     "an empty page": as_lines({"data": {"items": page}} for page in (LOGS, [])),
     "a deployment": json.dumps({"args": [FILTER["address"], [], "name"], "receipt": {"logs": LOGS}}),
@@ -144,6 +148,9 @@ WRAPPED = {
     ),
     "parquet of blocks with json": as_parquet(
         [head(block.clock) | {"payload": json.dumps(rpc_rows([block]))} for block in CHAIN]
+    ),
+    "parquet of blocks with json as bytes": as_parquet(
+        [head(block.clock) | {"payload": json.dumps(rpc_rows([block])).encode()} for block in CHAIN]
     ),
 }
 
@@ -186,6 +193,17 @@ REFUSED = {
     "python text": (HEADER | {"events": repr([LOG | {"topics": [word(1)]}])}, "holds logs, but is not JSON"),
     "only decoded": ({"logs": decoded([LOG])}, "is not a log"),
     "a null receipt": ({"block": HEADER, "receipt": None}, "receipt is null"),
+    "null receipts": (HEADER | {"transactionReceipts": None}, "receipts is null"),
+    "a null among receipts": (HEADER | {"txReceipts": [{"logs": [LOG]}, None]}, "one of txreceipts is null"),
+    "python text with bytes": (HEADER | {"events": repr([{"topics": [bytes(32)]}])}, "is not JSON"),
+    "no index, beside a log with other topics": (
+        HEADER | {"events": [LOG, *without([LOG | {"topics": [word(77)]}], "logIndex")]},
+        "no log_index",
+    ),
+    "an envelope's number against its header's": (
+        {"number": 77, "block": HEADER, "logs": without([LOG], *OF_BLOCK)},
+        "no block_number",
+    ),
     "an error within": ({"block": HEADER, "x": {"jsonrpc": "2.0", "error": {"message": "busy"}}}, "busy"),
     "graphql's errors": ({"data": {"logs": [LOG]}, "errors": [{"message": "timed out"}]}, "timed out"),
     "two blocks beside": (
@@ -232,9 +250,15 @@ def test_an_envelopes_time_is_not_the_blocks(tmp_path):
     assert read(tmp_path, text) == expected(CHAIN, times=False)
 
 
-def test_a_csv_of_blocks_with_logs_in_a_cell_is_refused(tmp_path):
+def test_decoded_logs_in_a_parquet_of_blocks_draw_a_warning(tmp_path, caplog):
+    read(tmp_path, as_parquet([HEADER | {"transfers": without([LOG], "topics")}]))
+    assert facts(caplog.records[0])["count"] == 1
+
+
+@pytest.mark.parametrize("log", [{"topics": [word(1)]}, {"Topics": [word(1)]}, LOG | {"topics": []}])
+def test_a_csv_of_blocks_with_logs_in_a_cell_is_refused(tmp_path, log):
     with pytest.raises(InputError, match="line 2: a cell of this block holds logs"):
-        read(tmp_path, as_csv([HEADER | {"logs": json.dumps([LOG | {"topics": [word(1)]}])}]))
+        read(tmp_path, as_csv([HEADER | {"logs": json.dumps([log])}]))
 
 
 def test_two_stray_quotes_do_not_swallow_the_rows_between_them(tmp_path):

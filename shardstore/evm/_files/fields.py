@@ -34,8 +34,15 @@ _SPELLINGS = {
 _ANY_SPELLING = {"hash", "index", "topic4", "rawtopics", "rawlogtopics"}.union(*_SPELLINGS.values())
 _OF_LOGS_ALONE = {"log_index", "transaction_index", "transaction_hash", "address", "topics", "topic0", "data"}
 
-LOGS_IN_TEXT = re.compile(rb"""topics?_?0?[\\'"]{0,8} ?[:=][^:]{0,40}?[0-9a-fA-F]{64}""")
-"""Finds a log's topics in JSON or Python text."""
+LOGS_IN_TEXT = re.compile(
+    rb"""topics?_?0?[\\'"]{0,8} ?[:=][^:]{0,40}?(?:[0-9a-f]{64}|\[b['"])"""
+    rb"""|log_?index[\\'"]{1,8} ?:[ \\'"]{0,8}[0-9]""",
+    re.IGNORECASE,
+)
+"""Finds a log's topics or its index in JSON or Python text."""
+
+LOG_WORDS = re.compile("topic|log_?index", re.IGNORECASE)
+"""A text or a nested column without these needs no closer look."""
 
 Fields = tuple[str | None, ...]
 

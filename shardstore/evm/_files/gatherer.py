@@ -31,8 +31,13 @@ def _marks(cells: dict[str, Any]) -> list[tuple[object, ...]]:
         index = _values.integer(cells.get("log_index"))
         marks.append((index,))
         marks.insert(0, (_values.integer(cells.get("block_number")), index))
+    without_index = len(marks)
     with suppress(_values.BadValue):
-        marks.append((_values.address(cells.get("address")), _values.data(cells.get("data"))))
+        content = _values.address(cells.get("address")), _values.data(cells.get("data"))
+        marks.append(content)
+        # A transfer and its approval often differ in their topics alone.
+        if cells.get("topics"):
+            marks.insert(without_index, (*content, _values.topics(cells["topics"])))
     return marks
 
 

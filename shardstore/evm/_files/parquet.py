@@ -16,7 +16,14 @@ import pyarrow.parquet
 from shardstore.evm._files.batch import Batch, Columns, File, Form
 from shardstore.evm._files.columns import Checked, Reader
 from shardstore.evm._files.content import CHUNK_BYTES
-from shardstore.evm._files.fields import TOPIC_FIELDS, Fields, fields_of, missing_for_logs, table_fields
+from shardstore.evm._files.fields import (
+    LOG_WORDS,
+    TOPIC_FIELDS,
+    Fields,
+    fields_of,
+    missing_for_logs,
+    table_fields,
+)
 from shardstore.evm._files.parquet_sizes import BATCH_ROWS, rows_at_once
 from shardstore.evm._values import INTEGER_MAX, BadValue
 
@@ -28,7 +35,8 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 _NUMBER_TEXT = re.compile(rb"[0-9]+|0x[0-9a-fA-F]+")
 
-_TEXT_TYPES = pyarrow.large_string(), pyarrow.large_list(pyarrow.large_string())
+# Some writers do not mark their text as such.
+_TEXT_TYPES = pyarrow.large_string(), pyarrow.large_binary(), pyarrow.large_list(pyarrow.large_string())
 
 _types = pyarrow.types
 
@@ -190,7 +198,7 @@ class ParquetReader:
             fields = fields_of(self.schema.names)
             if "data" in fields and "topics" not in missing_for_logs(fields + tuple(dict(self.file.cells))):
                 return False
-        if any("topic" in name.lower() for path in self._paths for name in path[1:]):
+        if any(LOG_WORDS.search(name) for path in self._paths for name in path[1:]):
             return True
         texts = [one.name for one in self.schema if _plain_type(one.type) in _TEXT_TYPES]
         with _arrow_errors(self.file):
@@ -198,7 +206,7 @@ class ParquetReader:
                 for column in part.columns:
                     column = column.cast(_plain_type(column.type))
                     cells = column.flatten() if _types.is_nested(column.type) else column
-                    if pyarrow.compute.match_substring(cells, "topic").true_count:
+                    if pyarrow.compute.match_substring_regex(cells, f"(?i){LOG_WORDS.pattern}").true_count:
                         return True
         return False
 

@@ -135,7 +135,12 @@ def whereabouts_of(value: dict[str, Any], shape: Shape, name: str, depth: int = 
             if any(_differ(field, beside.get(field), more.get(field)) for field in _IDENTIFYING):
                 return _own_whereabouts(value, shape, name)
             beside = more | beside
-    return within(beside, _own_whereabouts(value, shape, name))
+    own = _own_whereabouts(value, shape, name)
+    is_number_bare = shape.name_of("block_number") in ("number", "height") and not shape.is_header
+    if is_number_bare and _differ("block_number", beside.get("block_number"), own.get("block_number")):
+        # It may count the envelopes, or be the chain's height. Neither number is sure.
+        return {}
+    return within(beside, own)
 
 
 def cells_of_log(log: dict[str, Any], shape: Shape) -> dict[str, Any]:

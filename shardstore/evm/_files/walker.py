@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from shardstore.evm._files.batch import Batch, File
-from shardstore.evm._files.fields import LOGS_IN_TEXT, missing_for_logs
+from shardstore.evm._files.fields import LOG_WORDS, LOGS_IN_TEXT, missing_for_logs
 from shardstore.evm._files.frames import frame_of
 from shardstore.evm._files.gatherer import Gatherer
 from shardstore.evm._files.json_text import DECODER, LISTS
@@ -42,9 +42,23 @@ _missing = lru_cache(maxsize=256)(missing_for_logs)
 
 
 @lru_cache(maxsize=256)
-def _is_flat(kinds: tuple[type, ...]) -> bool:
+def _is_flat(kinds: tuple[type, ...], kind_of_topics: type) -> bool:
     """Whether an object with members of these types has no more in it than a list of topics."""
-    return [kind for kind in kinds if kind in _CONTAINERS] in ([], [list])
+    return [kind for kind in kinds if kind in _CONTAINERS] == [list] * (kind_of_topics is list)
+
+
+def _text_about_logs(cell: object) -> str | None:
+    if type(cell) is bytes and cell.lstrip().startswith((b"[", b"{")):
+        cell = cell.decode(errors="replace")
+    return cell if type(cell) is str and not cell.startswith("0x") and LOG_WORDS.search(cell) else None
+
+
+def _is_null_refused(name: str) -> bool:
+    return name == "logs" or name.endswith(("receipts", "receipt"))
+
+
+def _null(name: str) -> BadValue:
+    return BadValue(f"{name} is null, so its logs are missing. Fetch them again.")
 
 
 def incomplete_log(missing: list[str]) -> str:
@@ -132,8 +146,10 @@ class Walker:
             found = self._object(value, name, around, is_expected)
         elif kind in LISTS:
             found = self._list(value, name, around, is_expected)
+        elif text := _text_about_logs(value):
+            found = self._text(text, name, around, is_expected)
         else:
-            found = kind is str and "topic" in value and self._text(value, name, around, is_expected)
+            found = False
         if is_expected and not found:
             raise BadValue(_not_a_log(value))
         return found
@@ -147,6 +163,8 @@ class Walker:
             return is_error
         found = False
         for item in self._items(items):
+            if item is None and name.endswith("receipts") and not (is_expected or self._is_within_log):
+                raise _null(f"one of {name}")
             found |= self._walk(item, name, around, is_expected)
         return found
 
@@ -166,7 +184,11 @@ class Walker:
 
     def _object(self, value: dict[str, Any], name: str, around: Whereabouts, is_expected: bool) -> bool:
         shape = shape_of(tuple(value))
-        if shape.has_topics and not shape.problem and _is_flat(tuple(map(type, value.values()))):
+        if (
+            shape.has_topics
+            and not shape.problem
+            and _is_flat(tuple(map(type, value.values())), type(value.get(shape.key_of.get("topics", ""))))
+        ):
             fields, cells = shape.used_fields, tuple(map(value.__getitem__, shape.key_of.values()))
             if not around.keys() <= shape.key_of.keys():
                 whole = within(around, dict(zip(fields, cells, strict=True)))
@@ -232,9 +254,8 @@ class Walker:
         members = [
             (shape.names[key], member)
             for key, member in value.items()
-            if (kind := type(member)) in _CONTAINERS
-            or (kind is str and "topic" in member)
-            or (member is None and shape.names[key] in ("logs", "receipts", "receipt"))
+            if type(member) in _CONTAINERS
+            or (_is_null_refused(shape.names[key]) if member is None else _text_about_logs(member))
         ]
         found = False
         if members:
@@ -243,7 +264,7 @@ class Walker:
             if member is None:
                 # Go writes null for a transaction's empty list.
                 if not (self._is_within_log or (is_of_transaction and inner_name == "logs")):
-                    raise BadValue(f"{inner_name} is null, so its logs are missing. Fetch them again.")
+                    raise _null(inner_name)
                 found = True
                 continue
             is_for_logs = inner_name in ("logs", "receipts") and (is_expected or "block_number" in around)
