@@ -42,9 +42,9 @@ _missing = lru_cache(maxsize=256)(missing_for_logs)
 
 
 @lru_cache(maxsize=256)
-def _is_flat(kinds: tuple[type, ...], kind_of_topics: type) -> bool:
+def _is_flat(kinds: tuple[type, ...], has_list_of_topics: bool) -> bool:
     """Whether an object with members of these types has no more in it than a list of topics."""
-    return [kind for kind in kinds if kind in _CONTAINERS] == [list] * (kind_of_topics is list)
+    return [kind for kind in kinds if kind in _CONTAINERS] == [list] * has_list_of_topics
 
 
 def _text_about_logs(cell: object) -> str | None:
@@ -184,11 +184,8 @@ class Walker:
 
     def _object(self, value: dict[str, Any], name: str, around: Whereabouts, is_expected: bool) -> bool:
         shape = shape_of(tuple(value))
-        if (
-            shape.has_topics
-            and not shape.problem
-            and _is_flat(tuple(map(type, value.values())), type(value.get(shape.key_of.get("topics", ""))))
-        ):
+        is_listed = "topics" in shape.key_of and type(value[shape.key_of["topics"]]) is list
+        if shape.has_topics and not shape.problem and _is_flat(tuple(map(type, value.values())), is_listed):
             fields, cells = shape.used_fields, tuple(map(value.__getitem__, shape.key_of.values()))
             if not around.keys() <= shape.key_of.keys():
                 whole = within(around, dict(zip(fields, cells, strict=True)))
