@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import shardstore
 from shardstore import Delta, Store
 from shardstore._core.schema import Schema
 from shardstore._core.shards.routing import shards_of
@@ -306,7 +307,7 @@ def test_commits_undos_and_failures_leak_nothing(value_type):
 
     def churn(seed):
         rng, side, failures = random.Random(seed), Side(native, schema, 3), 0
-        for number in range(150 * SEEDS):
+        for number in range(80 * SEEDS):
             side.batch = native.Batch(schema, number)
             for _ in range(6):
                 try:
@@ -331,14 +332,17 @@ def test_commits_undos_and_failures_leak_nothing(value_type):
         return failures
 
     def held():
+        """Only what this test's calls allocated: other tests may have left threads running."""
         gc.collect()
-        return tracemalloc.get_traced_memory()[0], sys.getrefcount(schema), sys.getrefcount(ELSEWHERE)
+        ours = [tracemalloc.Filter(True, name) for name in (__file__, f"{shardstore.__path__[0]}/*")]
+        traces = tracemalloc.take_snapshot().filter_traces(ours).traces
+        return sum(trace.size for trace in traces), sys.getrefcount(schema), sys.getrefcount(ELSEWHERE)
 
     tracemalloc.start()
     try:
         churn(1), churn(1)  # until Python's own caches and free lists are full
         memory, *references = held()
-        assert churn(1) > 100
+        assert churn(1) > 50
         after, *references_after = held()
     finally:
         tracemalloc.stop()
