@@ -65,6 +65,55 @@ async def test_a_provider_that_caps_results_is_outdone_and_named(caplog):
     assert "caps results" in warning
 
 
+@pytest.mark.parametrize("length", [60, 400])
+async def test_a_cap_that_keeps_the_newest_logs_is_outdone(length):
+    chain = chain_of(length, size=7)
+    async with MockNode(chain) as node:
+        change_logs(node, lambda wanted, logs: logs[-50:])
+        assert seen(await collect(node, address=TOKEN)) == chain.expected()
+
+
+async def test_a_node_that_does_not_know_block_hashes_is_asked_by_number(caplog):
+    def by_number_only(wanted, logs):
+        if "blockHash" in wanted:
+            raise RpcError(-32602, "invalid params")
+        return logs
+
+    chain = chain_of(300, every=7)
+    async with MockNode(chain) as node:
+        change_logs(node, by_number_only)
+        assert seen(await collect(node, address=TOKEN)) == chain.expected()
+    assert not warnings_in(caplog)
+
+
+async def test_a_node_that_began_from_a_recent_snapshot_is_followed(caplog):
+    chain = chain_of(400, every=7)
+    async with MockNode(chain) as node:
+        honest = node.header
+        node.header = lambda block: None if 0 < block.number < 300 else honest(block)
+        assert seen(await collect(node, address=TOKEN, first_block=300)) == chain.expected(first=300)
+    assert not warnings_in(caplog)
+
+
+@pytest.mark.parametrize("pruned_to", [0, 200])
+@pytest.mark.parametrize("hindrance", ["blooms of zero", "a demand for addresses"])
+async def test_pruning_is_found_by_a_transactions_receipt(caplog, hindrance, pruned_to):
+    def pruned(wanted, logs):
+        if "address" not in wanted and hindrance != "blooms of zero":
+            raise RpcError(-32701, "Please specify an address")
+        return [log for log in logs if number_of(log) > pruned_to]
+
+    chain = MockChain().mine(*[[Emitted(OTHER, (TOPIC,))]] * 100, *[[Emitted(TOKEN, (TOPIC,))]] * 200)
+    async with MockNode(chain) as node:
+        change_logs(node, pruned)
+        header, receipt = node.header, node.eth_getTransactionReceipt
+        node.eth_getTransactionReceipt = lambda blocks, name: receipt(blocks[pruned_to:], name)
+        if hindrance == "blooms of zero":
+            node.header = lambda block: header(block) | {"logsBloom": "0x" + "00" * 256}
+        await collect(node, address=TOKEN)
+    assert ["pruned" in warning for warning in warnings_in(caplog)] == [True] * bool(pruned_to)
+
+
 @pytest.mark.parametrize("blocks", [2, 30])
 @pytest.mark.parametrize("takes_any_address", [True, False])
 async def test_an_empty_reply_that_the_bloom_contradicts_is_asked_again(blocks, takes_any_address):

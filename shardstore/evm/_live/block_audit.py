@@ -24,12 +24,15 @@ FEW_BLOCKS = 2
 _TRIES_FOR_PROMISED_LOGS = 6
 _TRIES_ON_A_HUNCH = 2
 _DECLINES_OF_WHOLE_BLOCKS = 3
+_INVALID_PARAMS = -32602
 _ANY = Query.of(None, ())
 _NOBODY = Query.of(("0x" + "00" * 20,), ())
 
 
-def _call(query: Query, header: Header) -> Call:
-    return "eth_getLogs", [query.params | {"blockHash": header.clock.id}]
+def _call(query: Query, header: Header, is_by_number: bool) -> Call:
+    number = hex(header.clock.number)
+    block = {"fromBlock": number, "toBlock": number} if is_by_number else {"blockHash": header.clock.id}
+    return "eth_getLogs", [query.params | block]
 
 
 def _finds_in(reply: Any, header: Header) -> Finds:
@@ -64,6 +67,7 @@ class BlockAudit:
         self.has_logs_from: int | None = None
         self._has_right_blooms: bool | None = None
         self._gives_whole_blocks: bool | None = None
+        self._takes_hashes: bool | None = None
 
     @property
     def lacked(self) -> Header | None:
@@ -108,12 +112,17 @@ class BlockAudit:
         finds: Finds = {}
         failures, has_answered = 0, False
         while headers:
-            calls = [_call(query, header) for header in headers]
+            is_by_number = self._takes_hashes is False
+            calls = [_call(query, header, is_by_number) for header in headers]
             groups = [calls] if len(calls) > FEW_BLOCKS else [[call] for call in calls]
             answers = await together(self._rpc.call_many(group, Need.SHRINKABLE) for group in groups)
             replies = [reply for group in answers for reply in group]
             # Where others are answered, a refusal without a reason is not about the query.
             has_answered |= not all(isinstance(reply, Refused) for reply in replies)
+            if not is_by_number and has_answered:
+                self._takes_hashes = True
+            elif not is_by_number and await self._refuses_hashes(query, headers[0], replies[0]):
+                continue
             lacking, problem = [], ""
             for header, reply in zip(headers, replies, strict=True):
                 if not isinstance(reply, Refused | None):
@@ -135,6 +144,17 @@ class BlockAudit:
                     await self._check_canonical(lacking[-1])
                 await self._rpc.pause(failures - 1)
         return finds
+
+    async def _refuses_hashes(self, query: Query, header: Header, refusal: Refused) -> bool:
+        """Some nodes do not know `blockHash`. Their logs are still checked against the header's hash."""
+        if self._takes_hashes is None and (refusal.code, refusal.cause) == (_INVALID_PARAMS, Cause.UNKNOWN):
+            calls = [_call(query, header, is_by_number) for is_by_number in (True, False)]
+            by_number, by_hash = await self._rpc.call_many(calls, Need.OPTIONAL)
+            is_refused = isinstance(by_hash, Refused) and by_hash.code == _INVALID_PARAMS
+            if is_refused and isinstance(by_number, list) and self._takes_hashes is None:
+                await self._check_canonical(header)
+                self._takes_hashes = False
+        return self._takes_hashes is False
 
     async def insist(self, query: Query, empty: Sequence[Header]) -> Finds:
         """The logs that these blocks have after all."""
@@ -160,7 +180,8 @@ class BlockAudit:
         finds: Finds = {}
         tries = declines = 0
         while headers and self._gives_whole_blocks is not False:
-            replies = await self._rpc.call_many([_call(_ANY, header) for header in headers], Need.OPTIONAL)
+            calls = [_call(_ANY, header, self._takes_hashes is False) for header in headers]
+            replies = await self._rpc.call_many(calls, Need.OPTIONAL)
             silent, refusal = [], None
             for header, reply in zip(headers, replies, strict=True):
                 if isinstance(reply, list):
@@ -193,30 +214,44 @@ class BlockAudit:
     async def demand_logs(self, header: Header, branch: Branch) -> None:
         """Holds the node to a bloom's promise. Where it gives no whole block, the receipts will do."""
         self.learn(finds := await self._whole_blocks([header]), branch)
-        if finds or self._gives_whole_blocks is not False:
-            return
-        for tries in range(_TRIES_FOR_PROMISED_LOGS):
-            (reply,) = await self._rpc.call_many([("eth_getBlockReceipts", [header.clock.id])], Need.OPTIONAL)
-            is_unknown = isinstance(reply, Refused) and reply.cause is not Cause.MISSING
-            if is_unknown or (reply and not isinstance(reply, Refused)):
-                return
-            await self._rpc.pause(tries)
-        await self.give_up(header, f": {reply}" if reply else "")
+        if not finds and self._gives_whole_blocks is False:
+            await self.demand_receipts(header)
+
+    async def demand_receipts(self, header: Header) -> bool:
+        """Whether the provider has a method that tells if it keeps this block's receipts."""
+        calls: list[Call] = [("eth_getBlockReceipts", [header.clock.id])]
+        if header.first_transaction:
+            calls.append(("eth_getTransactionReceipt", [header.first_transaction]))
+        for call in calls:
+            for tries in range(_TRIES_FOR_PROMISED_LOGS):
+                (reply,) = await self._rpc.call_many([call], Need.OPTIONAL)
+                if isinstance(reply, Refused) and reply.cause is not Cause.MISSING:
+                    break
+                if reply and not isinstance(reply, Refused):
+                    return True
+                await self._rpc.pause(tries)
+            else:
+                await self.give_up(header, f": {reply}" if reply else "")
+                return True
+        return False
 
     async def give_up(self, header: Header, problem: str) -> None:
         """The run goes on, since the bloom may be what is wrong."""
         number = header.clock.number
         await self._check_canonical(header)
         self._lacked = header
+        lack = (
+            "bloom shows logs, but the node gives none"
+            if header.bloom
+            else "header lists transactions, but the node gives no receipts"
+        )
         if self._rpc.has_spare() and not self._doubts.is_promise_broken:
-            raise Unsettled(
-                f"the node gives no logs for block {number}, though its bloom shows some{problem}"
-            )
+            raise Unsettled(f"the node gives no logs for block {number}: its {lack}{problem}")
         self._doubts.is_raised = self._doubts.is_promise_broken = True
         self._rpc.warn(
             "logs may be missing",
             block=number,
-            cause=f"The block's bloom shows logs, but the node gives none{problem}. "
+            cause=f"The block's {lack}{problem}. "
             "It has pruned its receipts or not indexed them yet, or this chain's blooms are wrong.",
             remedy="Index into a new state from a node that keeps all receipts, such as an archive node.",
         )

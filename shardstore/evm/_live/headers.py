@@ -20,6 +20,7 @@ class Header(NamedTuple):
     clock: Clock
     bloom_text: object
     has_transactions: bool | None
+    first_transaction: str | None
 
     @property
     def bloom(self) -> int | None:
@@ -43,7 +44,9 @@ def header_of(reply: Any, name: object) -> Header:
             _values.word(reply["parentHash"]),
         )
         transactions = reply.get("transactions")
-        return Header(clock, reply.get("logsBloom"), None if transactions is None else bool(transactions))
+        first = transactions[0] if transactions and isinstance(transactions[0], str) else None
+        has_transactions = None if transactions is None else bool(transactions)
+        return Header(clock, reply.get("logsBloom"), has_transactions, first)
     raise Unsettled(f"the header of block {name} is malformed")
 
 

@@ -25,6 +25,7 @@ class PruningProbe:
         self._probing = asyncio.Lock()
         self._probed_from: int | None = None
         self._is_blind = False
+        self._tells_of_receipts = True
         self._sampled_before = math.inf
 
     async def start_at(self, query: Query, start: int, head: int) -> None:
@@ -74,10 +75,14 @@ class PruningProbe:
             )
 
     async def _sample(self, numbers: Iterable[int], branch: Branch) -> bool:
-        """Whether one of these blocks promises logs. The node is held to the first such promise."""
+        """Whether one of these blocks promises logs or receipts. The node is held to the first promise."""
         headers = await branch.get(numbers)
         self.idle.update(one.clock.number for one in headers if one.bloom == 0 and not one.has_transactions)
         promising = list(filter(promises_logs, headers))
         if promising:
             await self._blocks.demand_logs(promising[0], branch)
+        elif self._tells_of_receipts and (busy := [one for one in headers if one.has_transactions]):
+            # Some chains never fill their blooms in, but every transaction has a receipt.
+            self._tells_of_receipts = await self._blocks.demand_receipts(busy[0])
+            return self._tells_of_receipts
         return bool(promising)

@@ -30,6 +30,7 @@ BLOOM_BUDGET_MAX = 1024
 # A whole block is large, and a busy chain's blooms often match falsely. This one grows by an eighth a range.
 WHOLE_BLOCK_BUDGET = 32
 _SECOND_OPINIONS_MAX = 6
+_CAP_STEP = 50
 _BLOCKS_WITHOUT_BATCHES_MAX = 8
 
 
@@ -39,6 +40,11 @@ def _call(query: Query, start: int, end: int) -> Call:
 
 def _count(finds: Finds, number: int) -> int:
     return len(finds[number].logs) if number in finds else 0
+
+
+def _may_be_capped(finds: Finds) -> bool:
+    """Caps are round numbers."""
+    return bool(finds) and sum(len(found.logs) for found in finds.values()) % _CAP_STEP == 0
 
 
 class RangeAudit:
@@ -57,7 +63,7 @@ class RangeAudit:
     async def old(self, query: Query, start: int, end: int, view: View) -> Finds:
         finds = await self._agreed(query, start, end, view)
         await self._probe.look_before(finds)
-        margin = await self._margin_start(view.head)
+        margin = await self._margin_start(view.head, start)
         empty = range(max(finds, default=start - 1) + 1, end + 1)
         near = range(max(empty.start, margin), end + 1)
         far = self._affordable(range(empty.start, min(margin, end + 1)), len(finds))
@@ -78,12 +84,13 @@ class RangeAudit:
         finds: Finds = answer
         self._blocks.learn(finds, view.branch)
         tail = max(finds, default=start)
+        front = min(finds) if _may_be_capped(finds) else None
         # Without batches, a fast chain would outrun two requests for each block.
         goes_by_blooms = self._rpc.batch.size == 1 and end - start >= _BLOCKS_WITHOUT_BATCHES_MAX
         doubted = [
             one
             for one in headers
-            if one.clock.number == tail
+            if one.clock.number in (front, tail)
             or (one.clock.number > tail and (not goes_by_blooms or one.bloom is None))
             or (one.clock.number not in finds and self._blocks.may_match(one, query))
         ]
@@ -98,6 +105,7 @@ class RangeAudit:
     async def _agreed(self, query: Query, start: int, end: int, view: View) -> Finds:
         """The reply, once another agrees with its tail. A suspect node must also agree with all of it."""
         finds = await self._ask(query, start, end)
+        await self._check_front(query, finds, start, end, view)
         agreements = 0
         for _ in range(_SECOND_OPINIONS_MAX):
             first = start if self._blocks.is_suspect and not agreements else max(finds, default=start)
@@ -114,6 +122,13 @@ class RangeAudit:
             elif (agreements := agreements + 1) > self._blocks.is_suspect:
                 return finds
         raise Refused(f"the replies for the blocks from {start} to {end} keep differing")
+
+    async def _check_front(self, query: Query, finds: Finds, start: int, end: int, view: View) -> None:
+        """A cap may keep the newest logs instead of the oldest."""
+        if _may_be_capped(finds):
+            front = await self._ask(query, start, min(finds))
+            lacking = {n: found for n, found in front.items() if len(found.logs) > _count(finds, n)}
+            await self._expect_none(lacking, end, view)
 
     def _affordable(self, numbers: range, blocks_with_logs: int) -> range:
         least = BLOOM_BUDGET_FIRST / 2 if self._blocks.is_suspect else 0
@@ -157,13 +172,16 @@ class RangeAudit:
     async def _caught(self, number: int, end: int, view: View) -> None:
         """A reply lacked logs of this block, unless a reorg explains it."""
         await view.branch.look_again([end])
-        if number < await self._margin_start(view.head):
+        if number < await self._margin_start(view.head, number):
             self._blocks.suspect(number)
             if (depth := view.head.number - number) < MARGIN_BLOCKS_MAX:
                 self._margin_blocks = max(self._margin_blocks, depth + MARGIN_BLOCKS_MIN)
 
-    async def _margin_start(self, head: Clock) -> int:
-        """The first block that a healthy backend may yet lack."""
+    async def _margin_start(self, head: Clock, start: int) -> int:
+        """The first block that a healthy backend may yet lack, or `start` if that is one for sure."""
+        if start > head.number - MARGIN_BLOCKS_MIN:
+            # A node that began from a snapshot may not have the header to measure by.
+            return start
         async with self._measuring:
             if not self._margin_blocks:
                 number = head.number - MARGIN_BLOCKS_MIN
