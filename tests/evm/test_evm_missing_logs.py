@@ -214,6 +214,36 @@ async def test_pruning_is_found_though_whole_blocks_are_refused(caplog, hindranc
     assert "pruned" in warning
 
 
+@pytest.mark.parametrize(("pruned", "warnings"), [(200, 1), (0, 0)])
+async def test_pruning_that_no_receipt_can_confirm_is_told(caplog, pruned, warnings):
+    def answer(wanted, logs):
+        if "address" not in wanted:
+            raise RpcError(-32701, "Please specify an address")
+        return [log for log in logs if number_of(log) > pruned]
+
+    def unknown(*arguments):
+        raise RpcError(-32601, "method not found")
+
+    async with MockNode(chain_of(300, every=3)) as node:
+        change_logs(node, answer)
+        node.eth_getTransactionReceipt = unknown
+        await collect(node, address=TOKEN)
+    assert ["pruned" in warning for warning in warnings_in(caplog)] == [True] * warnings
+
+
+@pytest.mark.parametrize("depth", [0, 200])
+@pytest.mark.parametrize("has_receipts", [True, False])
+async def test_one_block_with_more_logs_than_a_silent_cap(caplog, depth, has_receipts):
+    chain = MockChain().mine([Emitted(TOKEN, (TOPIC,), at) for at in range(1200)], *[[]] * depth)
+    async with MockNode(chain) as node:
+        change_logs(node, lambda wanted, logs: logs[:1000])
+        if has_receipts:
+            node.eth_getBlockReceipts = lambda blocks, block: [{"logs": node.find(blocks, block).logs}]
+        found = seen(await collect(node, address=TOKEN))
+    assert (found == chain.expected()) == has_receipts
+    assert ["capped" in warning for warning in warnings_in(caplog)] == [True] * (not has_receipts)
+
+
 @pytest.mark.parametrize("depth", [0, 200])
 @pytest.mark.parametrize(
     "places",

@@ -25,6 +25,7 @@ _TRIES_FOR_PROMISED_LOGS = 6
 _TRIES_ON_A_HUNCH = 2
 _DECLINES_OF_WHOLE_BLOCKS = 3
 _INVALID_PARAMS = -32602
+_BLOCK_CAP_STEP = 1000
 _ANY = Query.of(None, ())
 _NOBODY = Query.of(("0x" + "00" * 20,), ())
 
@@ -60,6 +61,7 @@ class Doubts:
 class BlockAudit:
     def __init__(self, rpc: Rpc, headers: Headers, doubts: Doubts) -> None:
         self.is_suspect = False
+        self.longest_reply = 0  # in logs
         self._rpc = rpc
         self._headers = headers
         self._doubts = doubts
@@ -211,11 +213,34 @@ class BlockAudit:
         except Refused as refusal:
             raise Unsettled(f"the logs of block {header.clock.number} were refused: {refusal}") from None
 
-    async def demand_logs(self, header: Header, branch: Branch) -> None:
-        """Holds the node to a bloom's promise. Where it gives no whole block, the receipts will do."""
+    async def uncapped(self, query: Query, finds: Finds) -> Finds:
+        """No narrower request gets past a cap that one block reaches, but the block's receipts do."""
+        for number, found in finds.items():
+            if len(found.logs) % _BLOCK_CAP_STEP or len(found.logs) < self.longest_reply:
+                continue
+            (reply,) = await self._rpc.call_many([("eth_getBlockReceipts", [found.id])], Need.OPTIONAL)
+            receipts = reply if isinstance(reply, list) else []
+            logs = [log for one in receipts if isinstance(one, dict) for log in one.get("logs") or ()]
+            whole = narrowed(finds_of(logs, number, number), query.select).get(number)
+            if whole is None or whole.id != found.id or len(whole.logs) < len(found.logs):
+                self.doubt(number, f"The block has exactly {len(found.logs):,} logs, as if they were capped")
+            elif len(whole.logs) > len(found.logs):
+                found.logs[:] = whole.logs
+        return finds
+
+    def doubt(self, number: int, sign: str) -> None:
+        self._doubts.is_raised = True
+        self._rpc.warn(
+            "logs may be missing",
+            block=number,
+            cause=f"{sign}, and the provider gives no receipts to check that by.",
+            remedy="To be sure, index with a provider that has eth_getBlockReceipts.",
+        )
+
+    async def demand_logs(self, header: Header, branch: Branch) -> bool:
+        """Whether the node could be held to a bloom's promise, by the whole block or its receipts."""
         self.learn(finds := await self._whole_blocks([header]), branch)
-        if not finds and self._gives_whole_blocks is False:
-            await self.demand_receipts(header)
+        return bool(finds) or self._gives_whole_blocks is not False or await self.demand_receipts(header)
 
     async def demand_receipts(self, header: Header) -> bool:
         """Whether the provider has a method that tells if it keeps this block's receipts."""

@@ -89,6 +89,7 @@ class Node:
                 if not view.is_recent or refusal.cause is Cause.TOO_LARGE:
                     self.width.refused(width, refusal.cause is Cause.TOO_LARGE)
         self._values.served(query.longest)
+        finds = await self._blocks.uncapped(query, finds)
         if not view.is_recent:
             count = sum(len(found.logs) for found in finds.values())
             self.width.served(width, may_grow=count <= RANGE_LOGS_AIM // 2)

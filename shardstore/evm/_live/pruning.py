@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from shardstore.evm._live.block_audit import BlockAudit, promises_logs
-from shardstore.evm._live.headers import Branch, Headers
+from shardstore.evm._live.headers import Branch, Header, Headers
 from shardstore.evm._live.query import Query
 from shardstore.evm._live.refusals import Refused
 from shardstore.evm._live.replies import Finds
@@ -26,6 +26,7 @@ class PruningProbe:
         self._probed_from: int | None = None
         self._is_blind = False
         self._tells_of_receipts = True
+        self._unchecked: list[Header] = []  # they hold something, but the node cannot be held to that
         self._sampled_before = math.inf
 
     async def start_at(self, query: Query, start: int, head: int) -> None:
@@ -51,7 +52,19 @@ class PruningProbe:
                 rest = numbers[_BLOCKS[-1] :]
                 steps = (int(len(rest) ** (step / _SAMPLES)) - 1 for step in range(_SAMPLES))
                 await self._sample(sorted({rest[step] for step in steps}), branch)
+            await self._expect_any_log(query, head, branch)
             self._probed_from = start
+
+    async def _expect_any_log(self, query: Query, head: int, branch: Branch) -> None:
+        """With nothing else to go by, only a log of the query itself shows that early blocks are kept."""
+        unchecked, self._unchecked = self._unchecked, []
+        if unchecked:
+            first = unchecked[0].clock.number
+            early = await branch.get(range(first, min(first + _BLOCKS[1], head + 1)))
+            with suppress(Refused):
+                if await self._blocks.ask(query, early):
+                    return
+            self._blocks.doubt(first, "The first blocks give no logs, as if they were pruned")
 
     async def _gives_first_match(self, query: Query, numbers: range, branch: Branch) -> bool:
         """If the first block that may have the query's logs gives them, none was lost before it."""
@@ -80,9 +93,11 @@ class PruningProbe:
         self.idle.update(one.clock.number for one in headers if one.bloom == 0 and not one.has_transactions)
         promising = list(filter(promises_logs, headers))
         if promising:
-            await self._blocks.demand_logs(promising[0], branch)
+            if not await self._blocks.demand_logs(promising[0], branch):
+                self._unchecked.append(promising[0])
         elif self._tells_of_receipts and (busy := [one for one in headers if one.has_transactions]):
             # Some chains never fill their blooms in, but every transaction has a receipt.
             self._tells_of_receipts = await self._blocks.demand_receipts(busy[0])
+            self._unchecked += [] if self._tells_of_receipts else busy[:1]
             return self._tells_of_receipts
         return bool(promising)

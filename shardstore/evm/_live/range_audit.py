@@ -149,7 +149,9 @@ class RangeAudit:
         method, params = _call(query, start, end)
         if (reply := await self._rpc.call(method, *params, need=Need.SHRINKABLE)) is None:
             raise Refused("the reply to eth_getLogs is null")
-        return finds_of(reply, start, end)
+        finds = finds_of(reply, start, end)
+        self._blocks.longest_reply = max(self._blocks.longest_reply, len(reply))
+        return finds
 
     async def _ask_with_end(self, query: Query, start: int, end: int, branch: Branch) -> Finds:
         calls = [header_call(end), _call(query, start, end)]
