@@ -45,12 +45,6 @@ class Malformed(Exception):
     pass
 
 
-def empty_batch(schema: Schema, block_number: int) -> Batch:
-    batch = Batch(schema, block_number)
-    batch.close(RECEIVED)
-    return batch
-
-
 def batch_of_part(packed: bytes | None, schema: Schema) -> Batch:
     """For a shard, which needs the order of its writes but not their ordinals."""
     part = _part(packed)
