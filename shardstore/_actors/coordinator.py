@@ -22,7 +22,7 @@ from shardstore._core.digest import digest_bytes
 from shardstore._core.shards import ledger
 from shardstore._core.shards.ranges import KeyRange
 from shardstore._core.structures import Batch
-from shardstore._model.values.codec import pack
+from shardstore._model.values.codec import pack, unpack
 from shardstore.errors import HistoryError
 
 CommitObserver = Callable[[float], None]  # gets the seconds from submitting each block to publishing it
@@ -34,6 +34,8 @@ class Recorder(Protocol):
     def record(self, job: Job) -> None: ...
 
     def hurry(self, job: Job) -> None: ...
+
+    async def keep_notes(self, notes: dict[str, Any]) -> None: ...
 
 
 class Coordinator:
@@ -48,6 +50,7 @@ class Coordinator:
         observe_commit: CommitObserver | None = None,
     ) -> None:
         self.is_writer = True
+        self.notes: dict[str, Any] = {}
         self.history = history
         self.shards = shards
         self._layout = layout
@@ -58,6 +61,13 @@ class Coordinator:
         self._recovered_writes = [ledger.only_writes(counts) for counts in shards.counts()]
 
     # From the engine.
+
+    async def keep_note(self, name: str, value: object) -> None:
+        plain = unpack(pack(value))  # as the next opening will find it
+        if name not in self.notes or self.notes[name] != plain:
+            self.notes = {**self.notes, name: plain}
+            if self._recorder is not None:
+                await self._recorder.keep_notes(self.notes)
 
     async def claim(self) -> None:
         """It is the writer from the start."""

@@ -6,7 +6,8 @@ leave half a block.
 
 import asyncio
 import time
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from shardstore._actors.hearing import has_heard, is_over_by_draining, is_over_by_writing, may_write
 from shardstore._actors.interfaces import Backend, Reads
@@ -69,7 +70,17 @@ class Engine:
             self._as_class[known] = Schema(declared, schema.index, build=build)
         return self._as_class[known]
 
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        """Plain data that the layers above keep with the state, by name. A client reads them once."""
+        return self.backend.notes
+
     # Writing.
+
+    async def keep_note(self, name: str, value: object) -> None:
+        """Returns once it is on disk. A client keeps none."""
+        self.status.check()
+        await self.backend.keep_note(name, value)
 
     async def begin(self, clock: Clock, cursor: str | None) -> BlockJob:
         queue, status = self.queue, self.status

@@ -36,6 +36,9 @@ class Backend(Protocol):
     """
 
     is_writer: bool
+    notes: dict[str, Any]
+
+    async def keep_note(self, name: str, value: object) -> None: ...
 
     async def claim(self) -> None:
         """Becomes the writer."""

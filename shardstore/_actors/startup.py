@@ -135,11 +135,12 @@ async def _in_folder(
     _warn_of_resized_windows(settings.resized(), history)
     shards.publish(history.seq, history.trim(settings.undo_blocks))
     writer = await folder.start_writing(settings, recovered.groups)
-    journal = Journal(folder, writer, recovered.weight, status, schemas, epoch, settings.undo_blocks)
+    journal = Journal(folder, writer, settings, recovered.weight, status, schemas, epoch)
     layout = Layout(catalog, schemas, options.shards, settings.resized())
     database = assembled(
         layout, history, shards, status, settings.undo_blocks, epoch, journal, observe_commit
     )
+    database.coordinator.notes = dict(settings.notes)
     await stack.enter_async_context(journal.writing(database.coordinator))
     return database
 

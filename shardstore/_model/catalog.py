@@ -32,6 +32,8 @@ class Catalog:
                 for one in self.stores
             ],
             "records": {one.name: type_to_wire(shape) for one in self.stores if (shape := shape_of(one))},
+            "keep_closed": [one.name for one in self.stores if one.keep_closed],
+            "keep_history": [one.name for one in self.stores if one.keep_history],
         }
 
     @classmethod
@@ -40,7 +42,13 @@ class Catalog:
         stores = []
         for name, policy, value_type, windows, limit in wire["stores"]:
             store = Store(
-                name, policy, value_type, windows=[Window(*one) for one in windows], max_bytes=limit
+                name,
+                policy,
+                value_type,
+                windows=[Window(*one) for one in windows],
+                max_bytes=limit,
+                keep_closed=name in wire.get("keep_closed", ()),
+                keep_history=name in wire.get("keep_history", ()),
             )
             shape = shapes.get(name)
             stores.append(with_shape(store, shape) if isinstance(shape, Shape) else store)

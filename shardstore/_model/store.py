@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from shardstore._model.checks import plain_text, shown, whole_number
 from shardstore._model.values.policies import POLICIES
@@ -22,7 +22,13 @@ DEFAULT_MAX_BYTES = 2**30
 _Single: TypeAlias = Literal["set", "set_if_not_exists", "add", "min", "max", "set_sum"]
 _Append: TypeAlias = Literal["append"]
 _Integer: TypeAlias = Literal["int64", "bigint"]
-_Windows: TypeAlias = Iterable[Window]
+
+
+class _Options(TypedDict, total=False):
+    windows: Iterable[Window]
+    max_bytes: int | None
+    keep_closed: bool
+    keep_history: bool
 
 
 class _ShapedRecord(str):
@@ -45,6 +51,7 @@ class Store(Generic[V]):
     Value types: `int64`, `bigint`, `float64`, `bigdecimal`, `string`, `bytes` and `record`; or a
     `NamedTuple` or frozen dataclass, whose records are checked when written and read as that class.
     A block that leaves more than `max_bytes` of keys and values in the store fails; `None` lifts the limit.
+    With `keep_closed`, the folder keeps the keys that windows drop; with `keep_history`, each block's result.
     """
 
     name: str
@@ -52,39 +59,41 @@ class Store(Generic[V]):
     value_type: str
     windows: tuple[Window, ...]
     max_bytes: int | None
+    keep_closed: bool
+    keep_history: bool
 
     # fmt: off
     @overload
     def __init__(self: Store[int], name: str, policy: _Single = ..., value_type: _Integer = ...,
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(self: Store[float], name: str, policy: _Single = ..., value_type: Literal["float64"] = ...,
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(self: Store[Decimal], name: str, policy: _Single = ...,
                  value_type: Literal["bigdecimal"] = ...,
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(self: Store[str], name: str, policy: _Single, value_type: Literal["string"],
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(self: Store[bytes], name: str, policy: _Single, value_type: Literal["bytes"],
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(self: Store[Sequence[int]], name: str, policy: _Append, value_type: _Integer = ...,
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(self: Store[Sequence[str]], name: str, policy: _Append, value_type: Literal["string"],
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(self: Store[R], name: str, policy: _Single, value_type: type[R],
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(self: Store[Sequence[R]], name: str, policy: _Append, value_type: type[R],
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     @overload
     def __init__(self: Store[Any], name: str, policy: str = ..., value_type: str | type = ...,
-                 *, windows: _Windows = ..., max_bytes: int | None = ...) -> None: ...
+                 **options: Unpack[_Options]) -> None: ...
     # fmt: on
 
     def __init__(
@@ -95,6 +104,8 @@ class Store(Generic[V]):
         *,
         windows: Iterable[Window] = (),
         max_bytes: int | None = DEFAULT_MAX_BYTES,
+        keep_closed: bool = False,
+        keep_history: bool = False,
     ) -> None:
         name = plain_text("a store's name", name)
         if not name:
@@ -111,6 +122,8 @@ class Store(Generic[V]):
             value_type=value_type if isinstance(value_type, _ShapedRecord) else VALUE_TYPES[value_type].name,
             windows=_checked_windows(place, windows),
             max_bytes=max_bytes,
+            keep_closed=_checked_switch(place, "keep_closed", keep_closed),
+            keep_history=_checked_switch(place, "keep_history", keep_history),
         )
 
     @property
@@ -126,7 +139,8 @@ class Store(Generic[V]):
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        return self.name, self.policy, self.value_type, self.windows, self.max_bytes, shape_of(self)
+        kept = self.keep_closed, self.keep_history
+        return self.name, self.policy, self.value_type, self.windows, self.max_bytes, kept, shape_of(self)
 
 
 def shape_of(store: Store[Any]) -> Shape | None:
@@ -155,6 +169,12 @@ def _check_types(place: str, policy: str, value_type: str) -> None:
             f"{place}: policy {policy!r} needs numbers, not {value_type!r}. "
             f"Use one of {', '.join(NUMBER_TYPES)}, or the policy 'set'."
         )
+
+
+def _checked_switch(place: str, name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{place}: {name} must be True or False, not {shown(value)}.")
+    return value
 
 
 def _checked_windows(place: str, windows: object) -> tuple[Window, ...]:

@@ -72,6 +72,7 @@ class Client:
         self.status = Status()
         self.reads = ClientReads(channel, self.status, len(catalog.stores), self._hurry)
         self.is_writer = False
+        self.notes: dict[str, Any] = welcome.get("notes", {})
         self._channel = channel
         self._write_bytes_max: int = welcome["frame_bytes"]
         self._hurried = True
@@ -91,6 +92,9 @@ class Client:
                 if self.is_writer:
                     await self._channel.ask("release")
                 await asyncio.gather(*[feed.fetch_until(last_seq) for feed in self._feeds])
+
+    async def keep_note(self, name: str, value: object) -> None:
+        """The folder is the node's."""
 
     async def claim(self) -> None:
         await self.reads.ask("claim")

@@ -49,6 +49,8 @@ class StoreSection(Section):
     value_type: str
     windows: list[WindowSection] = []
     max_bytes: Count | Literal["none"] = DEFAULT_MAX_BYTES
+    keep_closed: bool = False
+    keep_history: bool = False
 
 
 class TlsSection(Section):
@@ -137,7 +139,15 @@ class Config:
                 windows = [Window(one.segment, one.seconds, one.keep) for one in section.windows]
                 limit = None if section.max_bytes == "none" else section.max_bytes
                 stores.append(
-                    Store(name, section.policy, section.value_type, windows=windows, max_bytes=limit)
+                    Store(
+                        name,
+                        section.policy,
+                        section.value_type,
+                        windows=windows,
+                        max_bytes=limit,
+                        keep_closed=section.keep_closed,
+                        keep_history=section.keep_history,
+                    )
                 )
             except ShardstoreError as error:
                 raise self.mistake(f"stores.{name}", error) from None

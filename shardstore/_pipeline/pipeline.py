@@ -58,13 +58,23 @@ class Pipeline:
         name: str | None = None,
         windows: Iterable[Window] = (),
         max_bytes: int | None = DEFAULT_MAX_BYTES,
+        keep_closed: bool = False,
+        keep_history: bool = False,
     ) -> Callable[[Handler], Handler]:
         """Declare a module that writes the store of its name. The function is returned unchanged."""
         if callable(policy):
             raise InputError('@pipeline.store needs its arguments, as in @pipeline.store("add", "bigint").')
 
         def declare(function: Handler) -> Handler:
-            store = Store(_name_of(function, name), policy, value_type, windows=windows, max_bytes=max_bytes)
+            store = Store(
+                _name_of(function, name),
+                policy,
+                value_type,
+                windows=windows,
+                max_bytes=max_bytes,
+                keep_closed=keep_closed,
+                keep_history=keep_history,
+            )
             return self._add(Module(store.name, function, store), function)
 
         return declare

@@ -27,16 +27,20 @@ class PeriodLength(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """`periods` is by store and segment. It remembers windows that are no longer declared, too."""
+    """`periods` is by store and segment. It remembers windows that are no longer declared, too.
+
+    `notes` is plain data that the layers above the engine keep here, by name.
+    """
 
     catalog: Catalog
     shards: int
     undo_blocks: int
     periods: Mapping[str, Mapping[str, PeriodLength]] = MappingProxyType({})
+    notes: Mapping[str, Any] = MappingProxyType({})
 
     def to_wire(self) -> dict[str, object]:
         own = {"shards": self.shards, "undo_blocks": self.undo_blocks, "periods": dict(self.periods)}
-        return {**self.catalog.to_wire(), **own}
+        return {**self.catalog.to_wire(), **own, "notes": dict(self.notes)}
 
     @classmethod
     def from_wire(cls, wire: Any) -> Settings:
@@ -51,7 +55,7 @@ class Settings(NamedTuple):
             }
             for store in catalog.stores
         }
-        return cls(catalog, wire["shards"], wire["undo_blocks"], periods)
+        return cls(catalog, wire["shards"], wire["undo_blocks"], periods, wire.get("notes", {}))
 
     def reopened(self, catalog: Catalog, shards: int, undo_blocks: int | None, seq: int) -> Settings:
         """The settings of a writer that opens the folder after event `seq`."""
@@ -65,7 +69,8 @@ class Settings(NamedTuple):
                 if known.seconds != window.seconds:
                     known = PeriodLength(window.seconds, seq, (known.seconds, known.since))
                 periods[store.name][window.segment] = known
-        return Settings(catalog, shards, self.undo_blocks if undo_blocks is None else undo_blocks, periods)
+        depth = self.undo_blocks if undo_blocks is None else undo_blocks
+        return self._replace(catalog=catalog, shards=shards, undo_blocks=depth, periods=periods)
 
     def resized(self) -> Resized:
         return {

@@ -92,6 +92,10 @@ class StateWriter:
             for statement in _ONE_STEP_APPEND:
                 connection.execute(statement)
 
+    def write_settings(self, settings: Settings) -> None:
+        with explained(self._folder):
+            _put(self._connection, "meta", layout.SETTINGS_ROW, pack(settings.to_wire()))
+
     def write(self, work: Transaction) -> None:
         """Returns once all of it is on disk. After an error, only `close` may be called."""
         connection = self._connection

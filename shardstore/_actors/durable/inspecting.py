@@ -33,7 +33,9 @@ async def inspecting(folder: Path, only_store: str | None, thorough: bool) -> As
         history = (await recover(catalog, shards, status, disk, reader)).history
         shards.publish(history.seq, history.trim(settings.undo_blocks))
         await disk.run(resources.close)  # an open reader would keep the writer's WAL growing
-        yield assembled(layout, history, shards, status, settings.undo_blocks, new_epoch()).engine
+        database = assembled(layout, history, shards, status, settings.undo_blocks, new_epoch())
+        database.coordinator.notes = dict(settings.notes)
+        yield database.engine
     finally:
         status.stop()
         await disk.close(resources.close)

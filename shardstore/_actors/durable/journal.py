@@ -6,6 +6,7 @@ Jobs are packed on the event loop, so that the disk thread has almost no Python 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import anyio
 
@@ -18,7 +19,7 @@ from shardstore._core.blocks.queue import QUEUED_BLOCKS_MAX, QUEUED_WRITES_MAX
 from shardstore._core.schema import Schema
 from shardstore._storage.events import EventPacker
 from shardstore._storage.layout import cannot_use
-from shardstore._storage.records import Manifest
+from shardstore._storage.records import Manifest, Settings
 from shardstore._storage.writer import StateWriter, Transaction
 from shardstore._system.wakeup import Wakeup
 from shardstore.errors import UnavailableError
@@ -37,19 +38,20 @@ class Journal:
         self,
         folder: HeldFolder,
         writer: StateWriter,
+        settings: Settings,
         weight: LogWeight,
         status: Status,
         schemas: list[Schema],
         epoch: str,
-        undo_blocks: int,
     ) -> None:
         self.is_snapshotting = False
         self._folder = folder
         self._writer = writer
+        self._settings = settings
         self._weight = weight
         self._status = status
         self._schemas = schemas
-        self._packer = EventPacker([schema.name for schema in schemas], epoch, undo_blocks)
+        self._packer = EventPacker([schema.name for schema in schemas], epoch, settings.undo_blocks)
         self._events: list[bytes] = []
         self._writes = 0
         self._last_seq = self._taken_seq = self._awaited_seq = 0
@@ -104,6 +106,14 @@ class Journal:
         self._awaited_seq = max(self._awaited_seq, job.seq)
         if self._events and job.seq > self._taken_seq:
             self._due.set()
+
+    async def keep_notes(self, notes: dict[str, Any]) -> None:
+        self._settings = self._settings._replace(notes=notes)
+        try:
+            await self._folder.disk.run(self._writer.write_settings, self._settings)
+        except UnavailableError as error:
+            self._status.stop(error)
+            raise
 
     async def _write_forever(self, coordinator: Coordinator) -> None:
         status, history = self._status, coordinator.history
