@@ -11,6 +11,7 @@ from shardstore._api.table import Table, View
 from shardstore._api.writer import Writer
 from shardstore._core.structures import COMPILED
 from shardstore._model.clock import Clock
+from shardstore._model.entities.declaration import Entity
 from shardstore._model.store import Store
 from shardstore._model.values.shapes import Int64
 from shardstore._model.window import Window
@@ -40,6 +41,7 @@ __all__ = [
     "Delta",
     "Deltas",
     "DuplicateBlockError",
+    "Entity",
     "ForkError",
     "HistoryError",
     "InputError",

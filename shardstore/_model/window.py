@@ -1,10 +1,13 @@
 """Keys that expire with block time."""
 
+import re
 from dataclasses import dataclass
 
 from shardstore._model.checks import plain_text, shown, whole_number
 from shardstore._model.clock import Clock
 from shardstore.errors import BlockError, InputError
+
+_ID = re.compile(r"0|[1-9][0-9]{0,18}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,3 +45,8 @@ class Window:
     def key(self, clock: Clock, *rest: str | int) -> str:
         """The key `segment:id:rest...` in the block's period."""
         return ":".join([self.segment, str(self.id(clock)), *map(str, rest)])
+
+
+def period_id(text: str | None) -> int | None:
+    """The period that a key's second segment names, if it names one."""
+    return int(text) if text is not None and _ID.fullmatch(text) else None

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from shardstore._model.entities.layout import layouts_of
 from shardstore._pipeline.pipeline import Pipeline
 from shardstore.errors import InputError
 
@@ -34,6 +35,7 @@ def load_pipeline(reference: str) -> Pipeline:
     pipeline._steps()
     if not pipeline.stores:
         raise InputError(f"{filename}: the pipeline has no store. Declare one with @pipeline.store.")
+    layouts_of(pipeline.entities, pipeline.stores)
     return pipeline
 
 

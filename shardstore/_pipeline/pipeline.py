@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from shardstore._api.database import Database
 from shardstore._model.checks import shown
+from shardstore._model.entities.declaration import Columns, Entity, Indexes, StoreName
+from shardstore._model.entities.layout import layouts_of
 from shardstore._model.store import DEFAULT_MAX_BYTES, Store
 from shardstore._model.window import Window
 from shardstore._pipeline.chain_run import ChainRun
@@ -37,6 +39,7 @@ class Pipeline:
     def __init__(self, source: SourceMaker | None = None) -> None:
         self.source = None if source is None else checked_maker(source)
         self._modules: dict[str, Module] = {}
+        self._entities: dict[str, Entity] = {}
 
     @overload
     def map(self, function: Handler, /, *, name: str | None = None) -> Handler: ...
@@ -79,6 +82,27 @@ class Pipeline:
 
         return declare
 
+    def entity(
+        self,
+        name: str,
+        pattern: str,
+        *,
+        columns: Columns | None = None,
+        fields: Iterable[StoreName] = (),
+        indexes: Indexes = (),
+    ) -> Entity:
+        """Declare a table made of the stores' keys, as `Entity` describes. They may be declared later."""
+        entity = Entity(name, pattern, columns=columns, fields=fields, indexes=indexes)
+        if entity.name in self._entities:
+            raise InputError(f"two entities are named {shown(name)}. Give each its own name.")
+        self._entities[entity.name] = entity
+        return entity
+
+    @property
+    def entities(self) -> tuple[Entity, ...]:
+        """The entities, in the order declared: what to open a sink with."""
+        return tuple(self._entities.values())
+
     @property
     def stores(self) -> tuple[Store[Any], ...]:
         """The stores of the store modules, in the order declared: what to open a database with."""
@@ -118,8 +142,12 @@ class Pipeline:
     ) -> Run:
         steps = self._steps()
         if first_taking_chain(steps) is None:
-            return Run(steps, db, workers, on_event)
-        return ChainRun(steps, db, workers, on_event, rpc, rpc_options)
+            run = Run(steps, db, workers, on_event)
+        else:
+            run = ChainRun(steps, db, workers, on_event, rpc, rpc_options)
+        layouts_of(self.entities, db.stores)
+        run.entities = self.entities
+        return run
 
     def _steps(self) -> list[Step]:
         """Raises `InputError` if the modules do not fit together."""

@@ -14,6 +14,8 @@ from shardstore._core.blocks.jobs import BlockJob, Job
 from shardstore._core.wire.batches import batch_from_wire
 from shardstore._model.checks import shown, whole_number
 from shardstore._model.clock import Clock
+from shardstore._model.entities.declaration import ENTITIES_NOTE, Entity
+from shardstore._model.entities.recording import entities_note
 from shardstore._model.values.codec import unpack
 from shardstore._pipeline.calling import Inputs
 from shardstore._pipeline.courier import Courier, OnEvent
@@ -42,6 +44,7 @@ class Run:
             raise InputError(f"run needs an open database, not {shown(db)}. Use `async with ... as db`.")
         self.applied = self.skipped = self.undid = 0
         self.last_skipped: int | None = None
+        self.entities: tuple[Entity, ...] | None = None  # to record in the folder
         self._engine = engine_of(db)
         self._early, self._late = split_early(steps)
         self._schemas = {
@@ -67,6 +70,7 @@ class Run:
 
     async def over(self, source: Source) -> RunResult:
         check_source(source)
+        await self._record_entities()
         self._task = asyncio.current_task()
         if self._on_event is not None:
             self._courier = Courier(self._engine, self._on_event, self.stop)
@@ -85,6 +89,14 @@ class Run:
                 await outlast(self._courier.task)
             await outlast(watcher)
         return RunResult(self.applied, self.skipped, self.undid)
+
+    async def _record_entities(self) -> None:
+        engine = self._engine
+        if self.entities is not None and (self.entities or ENTITIES_NOTE in engine.notes):
+            note = entities_note(
+                engine.notes, self.entities, set(self._schemas), engine.layout.catalog.stores
+            )
+            await engine.keep_note(ENTITIES_NOTE, note)
 
     async def _stop_on_trouble(self) -> None:
         """Or a quiet source would hide a queued block's failure."""

@@ -7,10 +7,11 @@ from operator import itemgetter
 from typing import Any
 
 from shardstore import Clock, Store, View
+from shardstore._model.window import period_id
 from shardstore.sinks._changes import Changes, Closed, Restored
 from shardstore.sinks._connection import Connection, Row, Shape
 from shardstore.sinks._encoding import KEY_COLUMNS, encoder_of, escaped, indexed_key, key_bounds, key_cells
-from shardstore.sinks._windows import Period, period_id
+from shardstore.sinks._windows import Period
 
 LIVE = 0  # as `closed_at`. Block 0 has no block before it, so it closes nothing.
 

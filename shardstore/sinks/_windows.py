@@ -1,18 +1,12 @@
 """Which keys a store's windows have closed, judged from the declaration and a clock."""
 
-import re
 from collections.abc import Iterable
 
 from shardstore import Clock, Window
-
-_ID = re.compile(r"0|[1-9][0-9]{0,18}")
+from shardstore._model.window import period_id
 
 # A window's segment and the id of one of its periods.
 Period = tuple[str, int]
-
-
-def period_id(text: str | None) -> int | None:
-    return int(text) if text is not None and _ID.fullmatch(text) else None
 
 
 def current_periods(windows: Iterable[Window], timestamp: int | None) -> set[Period]:
