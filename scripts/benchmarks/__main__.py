@@ -20,9 +20,11 @@ from benchmarks import (
     growth,
     node,
     reads,
+    sink_rates,
     writes,
 )
 from benchmarks.harness import Bench
+from benchmarks.whole_job.comparison import against_the_release
 
 SECTIONS = {
     "standard": writes.against_the_bare_dict,
@@ -41,6 +43,8 @@ SECTIONS = {
     "decoding": decoding.events,
     "children": children.more_children,
     "calls": calls.overlapping_calls,
+    "whole-job": against_the_release,
+    "sinks": sink_rates.writing_and_filling,
 }
 
 
@@ -53,6 +57,11 @@ SECTIONS = {
     "--rounds", type=click.IntRange(1), default=3, help="Turns for each contender; the median counts."
 )
 @click.option("--logs", multiple=True, type=click.Path(exists=True, path_type=Path), help="A real log file.")
+@click.option(
+    "--release",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="A folder with the release's package. By default it is built from this repository's history.",
+)
 @click.option("--json", "json_file", type=click.Path(path_type=Path), help="Write the figures here too.")
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw the peers section here.")
 def main(
@@ -60,6 +69,7 @@ def main(
     scale: float,
     rounds: int,
     logs: tuple[Path, ...],
+    release: Path | None,
     json_file: Path | None,
     plot: Path | None,
 ) -> None:
@@ -70,7 +80,7 @@ def main(
     )
     if not shutil.which("redis-server"):
         print("Redis is left out: redis-server is not installed.")
-    bench = Bench(scale, rounds, list(logs))
+    bench = Bench(scale, rounds, list(logs), release)
     for name in sections or SECTIONS:
         SECTIONS[name](bench)
     if json_file is not None:

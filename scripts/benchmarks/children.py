@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from benchmarks import rpc_node
 from benchmarks.harness import Bench, check, on_loop
-from benchmarks.servers import generated_chain
+from benchmarks.servers import mock_node
 from shardstore import evm
 
 _FILTERS = [evm.Filter(evm.Factory(rpc_node.FACTORY, rpc_node.CREATED, "child"), [rpc_node.SYNC])]
@@ -25,7 +25,7 @@ def more_children(bench: Bench) -> None:
     few, many = 1000, bench.sized(1000, least=20) * rpc_node.CREATIONS_IN_BLOCK
     bench.heading(f"Following {events:,} events of a factory's children, from a mock node")
     with ExitStack() as stack:
-        urls = {count: stack.enter_context(generated_chain(count, events)) for count in (few, many)}
+        urls = {count: stack.enter_context(mock_node(rpc_node, count, events)) for count in (few, many)}
         seconds = bench.in_turns(
             {
                 f"{count:,} children": on_loop(_seconds_a_log, url, count, events)

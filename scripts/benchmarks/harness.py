@@ -22,6 +22,7 @@ class Bench:
     scale: float
     rounds: int
     log_files: list[Path]
+    release: Path | None = None
     figures: list[dict[str, Any]] = field(default_factory=list)
     section: str = ""
 

@@ -6,12 +6,10 @@ of contracts that are not children. Like geth, the node takes at most 1,000 addr
 
 import json
 import random
-import socket
 import sys
 from typing import Any
 
-import uvicorn
-
+from benchmarks.json_rpc import JsonRpcServer, word
 from shardstore import evm
 
 FACTORY = "0x" + "fa" * 20
@@ -27,19 +25,13 @@ def last_block(children: int, events: int) -> int:
     return children // CREATIONS_IN_BLOCK + events // EVENTS_IN_BLOCK
 
 
-def _word(value: int) -> str:
-    return f"0x{value:064x}"
-
-
-class GeneratedNode:
-    """An ASGI application."""
-
+class GeneratedNode(JsonRpcServer):
     def __init__(self, children: int, events: int) -> None:
         chance, first = random.Random(0), 2**150
         self._blocks: list[list[tuple[str, str | None, str]]] = [[]]
         for start in range(first, first + children, CREATIONS_IN_BLOCK):
             made = range(start, start + CREATIONS_IN_BLOCK)
-            self._mine([(FACTORY, CREATED.topic, _word(child)) for child in made])
+            self._mine([(FACTORY, CREATED.topic, word(child)) for child in made])
         for _ in range(events // EVENTS_IN_BLOCK):
             contracts = [first + chance.randrange(children) for _ in range(EVENTS_IN_BLOCK)]
             contracts += [chance.getrandbits(140) for _ in range(STRANGERS_IN_BLOCK)]
@@ -49,7 +41,7 @@ class GeneratedNode:
         number = len(self._blocks)
         block = {
             "blockNumber": hex(number),
-            "blockHash": _word(number + 1),
+            "blockHash": word(number + 1),
             "blockTimestamp": self._time(number),
         }
         rendered = []
@@ -57,7 +49,7 @@ class GeneratedNode:
             place = {
                 "logIndex": hex(at),
                 "transactionIndex": hex(at),
-                "transactionHash": _word(number << 32 | at),
+                "transactionHash": word(number << 32 | at),
             }
             log = {"address": contract, "topics": [topic], "data": data, **block, **place, "removed": False}
             rendered.append((contract, topic, json.dumps(log)))
@@ -66,10 +58,10 @@ class GeneratedNode:
     def _time(self, number: int) -> str:
         return hex(1_700_000_000 + 12 * number)
 
-    def _answer(self, method: str, params: list[Any]) -> str:
+    def answer(self, method: str, params: list[Any]) -> str:
         if method == "eth_getBlockByNumber":
             number = len(self._blocks) - 1 if params[0] == "latest" else int(params[0], 16)
-            header = {"hash": _word(number + 1), "parentHash": _word(number), "timestamp": self._time(number)}
+            header = {"hash": word(number + 1), "parentHash": word(number), "timestamp": self._time(number)}
             return '"result":' + json.dumps({"number": hex(number), **header})
         (wanted,) = params
         addresses, (topics,) = set(wanted.get("address", ())), wanted["topics"]
@@ -87,29 +79,6 @@ class GeneratedNode:
         ]
         return f'"result":[{",".join(logs)}]'
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        content, has_more = b"", True
-        while has_more:
-            message = await receive()
-            content, has_more = content + message.get("body", b""), message.get("more_body", False)
-        body = json.loads(content)
-        replies = ",".join(
-            f'{{"jsonrpc":"2.0","id":{call["id"]},{self._answer(call["method"], call["params"])}}}'
-            for call in (body if isinstance(body, list) else [body])
-        )
-        reply = (f"[{replies}]" if isinstance(body, list) else replies).encode()
-        await send(
-            {
-                "type": "http.response.start",
-                "status": 200,
-                "headers": [(b"content-length", b"%d" % len(reply))],
-            }
-        )
-        await send({"type": "http.response.body", "body": reply})
-
 
 if __name__ == "__main__":
-    node = GeneratedNode(*map(int, sys.argv[1:]))
-    listener = socket.create_server(("127.0.0.1", 0))
-    print(f"serving http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-    uvicorn.Server(uvicorn.Config(node, lifespan="off", log_level="error")).run([listener])
+    GeneratedNode(*map(int, sys.argv[1:])).serve()

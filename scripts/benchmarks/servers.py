@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from shardstore import Store
@@ -59,9 +60,9 @@ def durable_node(stores: list[Store[Any]], shards: int = 2) -> Iterator[Node]:
 
 
 @contextmanager
-def generated_chain(children: int, events: int) -> Iterator[str]:
-    """Yields the URL of its mock JSON-RPC node."""
-    command = [sys.executable, "-P", "-m", "benchmarks.rpc_node", str(children), str(events)]
+def mock_node(module: ModuleType, *arguments: object) -> Iterator[str]:
+    """Yields the URL of the JSON-RPC node that this module serves."""
+    command = [sys.executable, "-P", "-m", module.__name__, *map(str, arguments)]
     with (
         tempfile.TemporaryDirectory() as folder,
         _running(command, Path(folder, "log"), "serving") as (_, line),

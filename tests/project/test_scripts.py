@@ -5,6 +5,7 @@ import json
 import pytest
 
 from benchmarks.__main__ import SECTIONS
+from benchmarks.release import RELEASE, extract_release
 from support.commands import environment, python
 from support.paths import EXAMPLES, shared
 
@@ -24,6 +25,10 @@ def test_a_section_of_the_benchmark(section, tmp_path):
         options += ["--logs", shared("data/mainnet-51-blocks.logs.parquet")]
     if section == "peers":
         options += ["--plot", "peers.png"]
+    if section == "whole-job":
+        if not extract_release(tmp_path / "release"):
+            pytest.skip(f"this copy has no commit {RELEASE}")
+        options += ["--release", "release"]
     python("-m", "benchmarks", section, *options, cwd=tmp_path)
     figures = json.loads((tmp_path / "figures.json").read_text())
     assert any(figure["value"] > 0 for figure in figures)

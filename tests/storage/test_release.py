@@ -1,13 +1,11 @@
 """Against the release itself, which is taken from this repository's history and run interpreted."""
 
 import asyncio
-import io
-import subprocess
-import tarfile
 
 import pytest
 
 import shardstore
+from benchmarks.release import RELEASE, extract_release
 from shardstore import LimitError, Store
 from support import exercise
 from support.blocks import commit
@@ -16,18 +14,13 @@ from support.nodes import node_process
 from support.paths import ROOT
 from support.scenario import STORES
 
-RELEASE = "49ba424"
-
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     """The PYTHONPATH under which the tests' support runs on the release."""
-    archive = subprocess.run(["git", "archive", RELEASE, "shardstore"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this copy has no commit {RELEASE}")
     folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extractall(folder, filter="data")
+    if not extract_release(folder):
+        pytest.skip(f"this copy has no commit {RELEASE}")
     return f"{folder}:{ROOT / 'tests'}"
 
 

@@ -7,141 +7,32 @@ Each call has a folder and a port of its own, so parallel test workers do not me
 """
 
 import os
-import pwd
-import secrets
 import shutil
-import signal
-import socket
-import subprocess
-import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import pytest
 
-_WAIT_SECONDS_MAX = 60
-_PORTS_TRIED_MAX = 5
-
-
-class Cluster:
-    """Its one user is a superuser, and needs the password."""
-
-    user = "tester"
-
-    def __init__(self, programs: Path, folder: Path) -> None:
-        self.password = secrets.token_hex(12)
-        self.port = 0
-        self._programs = programs
-        self._folder = folder
-        self._process: subprocess.Popen[bytes] | None = None
-        self._options = _unprivileged(folder)
-
-    @property
-    def url(self) -> str:
-        return f"postgresql://{self.user}:{self.password}@127.0.0.1:{self.port}/postgres"
-
-    def create(self) -> None:
-        (self._folder / "password").write_text(self.password)
-        (self._folder / "password").chmod(0o644)  # the folder keeps others out
-        options = f"-D data -U {self.user} --pwfile password -A md5 -E UTF8 --no-locale --no-sync"
-        command = [self._programs / "initdb", *options.split()]
-        done = subprocess.run(command, capture_output=True, timeout=_WAIT_SECONDS_MAX, **self._options)
-        if done.returncode:
-            raise RuntimeError(f"initdb failed: {done.stderr.decode(errors='replace')}")
-
-    def offer_tls(self, key_and_certificate: bytes) -> None:
-        data = self._folder / "data"
-        (data / "tls.pem").write_bytes(key_and_certificate)
-        (data / "tls.pem").chmod(0o600)
-        os.chown(data / "tls.pem", data.stat().st_uid, data.stat().st_gid)
-        with (data / "postgresql.conf").open("a") as settings:
-            settings.write("ssl = on\nssl_cert_file = 'tls.pem'\nssl_key_file = 'tls.pem'\n")
-
-    def start(self) -> None:
-        """After `stop`, it comes back at the same port."""
-        command = [self._programs / "postgres", "-D", "data", "--listen_addresses=127.0.0.1"]
-        self._process, self.port = _started(
-            lambda port: [*command, f"--port={port}", "--unix_socket_directories="],
-            b"ready to accept connections",
-            self._options,
-            self.port,
-        )
-
-    def stop(self) -> None:
-        """As in a crash: sessions are cut off, and the next start recovers from the log."""
-        process, self._process = self._process, None
-        if process is not None:
-            process.send_signal(signal.SIGQUIT)
-            process.wait(_WAIT_SECONDS_MAX)
-
-
-def _started(command_for, ready: bytes, options: dict[str, Any], fixed_port: int = 0):
-    """A server and its port, once it has logged `ready`."""
-    log = options["cwd"] / "log"
-    for _ in range(_PORTS_TRIED_MAX):  # another process may take a free port first
-        port = fixed_port or _free_port()
-        with log.open("wb") as output:
-            process = subprocess.Popen(command_for(port), stdout=output, stderr=output, **options)
-        deadline = time.monotonic() + _WAIT_SECONDS_MAX
-        while process.poll() is None and time.monotonic() < deadline:
-            if ready in log.read_bytes():
-                return process, port
-            time.sleep(0.01)
-        process.send_signal(signal.SIGQUIT)
-        process.wait(_WAIT_SECONDS_MAX)
-    raise RuntimeError(f"the server did not start: {log.read_text(errors='replace')[-2000:]}")
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
-def _programs() -> Path:
-    on_path = shutil.which("initdb")
-    found = [*([Path(on_path)] if on_path else []), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
-    for initdb in found:
-        if initdb.with_name("postgres").exists():
-            return initdb.parent
-    _give_up("PostgreSQL is not installed: run scripts/install-postgres")
+from benchmarks.postgres import (
+    NOT_INSTALLED,
+    Cluster,
+    find_programs,
+    running_cluster,
+    server_folder,
+    started,
+    unprivileged,
+)
 
 
 def _give_up(reason: str) -> NoReturn:
     (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(reason)
 
 
-def _folder() -> tempfile.TemporaryDirectory[str]:
-    # Root's own temporary folder may be closed to the account that runs the server.
-    return tempfile.TemporaryDirectory(dir="/tmp" if os.geteuid() == 0 else None)
-
-
-def _unprivileged(folder: Path) -> dict[str, Any]:
-    """Options of `Popen`. Neither PostgreSQL nor PgBouncer runs as root."""
-    options: dict[str, Any] = {"cwd": folder, "stdin": subprocess.DEVNULL}
-    if os.geteuid() == 0:
-        account = pwd.getpwnam("nobody")
-        os.chown(folder, account.pw_uid, account.pw_gid)
-        options |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
-    return options
-
-
-@contextmanager
-def postgres(key_and_certificate: bytes | None = None) -> Iterator[Cluster]:
+def postgres(key_and_certificate: bytes | None = None) -> AbstractContextManager[Cluster]:
     """A new, running cluster. Without PostgreSQL the test is skipped, or fails where CI=true."""
-    programs = _programs()
-    with _folder() as folder:
-        cluster = Cluster(programs, Path(folder))
-        try:
-            cluster.create()
-            if key_and_certificate:
-                cluster.offer_tls(key_and_certificate)
-            cluster.start()
-            yield cluster
-        finally:
-            cluster.stop()
+    return running_cluster(find_programs() or _give_up(NOT_INSTALLED), key_and_certificate)
 
 
 _POOLER_SETTINGS = """
@@ -172,8 +63,8 @@ def pgbouncer(cluster: Cluster) -> Iterator[int]:
             Path(folder, name).chmod(0o644)
         return [program, "settings"]
 
-    with _folder() as folder:
-        process, port = _started(command_for, b"process up", _unprivileged(Path(folder)))
+    with server_folder() as folder:
+        process, port = started(command_for, b"process up", unprivileged(Path(folder)))
         try:
             yield port
         finally:
