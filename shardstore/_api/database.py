@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
@@ -45,6 +45,11 @@ class Database(Tables):
     def history(self) -> tuple[Clock, ...]:
         """The blocks that can be undone to or viewed, oldest first, ending with the head."""
         return tuple(link.clock for link in self._engine.published.chain.links)
+
+    @property
+    def _notes(self) -> Mapping[str, Any]:
+        """For sinks, which do not know the engine."""
+        return self._engine.notes
 
     def block(self, clock: Clock, *, cursor: str | None = None, wait: bool = True) -> Block:
         """A block to enter with `async with`. Entering checks that it follows the last one submitted.

@@ -15,6 +15,10 @@ class Scan(AsyncGenerator[T, None]):
         self._pages = pages
         self._page: Iterator[T] = iter(())
 
+    def by_page(self) -> AsyncGenerator[Iterator[T]]:
+        """In place of iterating, for sinks and exports."""
+        return self._pages
+
     async def __anext__(self) -> T:
         while True:
             for entry in self._page:

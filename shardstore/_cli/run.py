@@ -60,12 +60,16 @@ class _Options:
 @new_items_option
 @click.option("--sink", "sinks", metavar="URL", multiple=True, help="sqlite:///file.db or postgresql://...")
 @click.option("--keep-closed", is_flag=True, help="Sinks keep the windows that the store frees.")
+@click.option(
+    "--sink-prefix", metavar="TEXT", default="", help="Starts the name of every table, as in base_."
+)
 def run_command(
     pipeline: str,
     sources: tuple[str, ...],
     rpc: tuple[str, ...],
     sinks: tuple[str, ...],
     keep_closed: bool,
+    sink_prefix: str,
     **others: Any,
 ) -> None:
     """Run a pipeline over log files, JSON-RPC URLs, or a source of its own.
@@ -78,8 +82,10 @@ def run_command(
     options = _Options(**{name: value for name, value in others.items() if name not in of_source})
     if (options.cluster and options.workers) or (options.placement == "cluster" and not options.cluster):
         raise InputError("--cluster takes the place of --workers, and --placement cluster needs it.")
-    if keep_closed and not sinks:
-        raise InputError("--keep-closed is for sinks. Add --sink URL.")
+    if (keep_closed or sink_prefix) and not sinks:
+        raise InputError(
+            f"{'--keep-closed' if keep_closed else '--sink-prefix'} is for sinks. Add --sink URL."
+        )
     if options.new_items and options.deltas is None:
         raise InputError("--new-items is a form of deltas. Add --deltas FILE.")
     configure_logs()
@@ -89,7 +95,8 @@ def run_command(
     plan = SourcePlan(loaded, sources, rpc, of_source)
     if options.deltas is not None:
         check_deltas_file(options.deltas)
-    signal = run_async(_run(loaded, plan, [SinkPlan(url, keep_closed) for url in sinks], options))
+    sink_plans = [SinkPlan(url, keep_closed, loaded.entities, sink_prefix) for url in sinks]
+    signal = run_async(_run(loaded, plan, sink_plans, options))
     if signal:
         again = "the same command goes on from there" if options.state else "without --state, nothing is kept"
         say(f"stopped on a whole block; {again}", err=True)

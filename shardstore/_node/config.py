@@ -91,6 +91,7 @@ class SinkSection(Section):
     url: Text | None = None
     url_env: Text | None = None
     keep_closed: bool = False
+    prefix: str = ""
 
 
 class Document(Section):

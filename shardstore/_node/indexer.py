@@ -2,12 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Sequence
 from contextlib import AsyncExitStack, aclosing
 
 import anyio
 
 from shardstore._api.database import Database, engine_of
+from shardstore._model.entities.declaration import Entity
 from shardstore._model.sources import FileSource
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
@@ -43,10 +44,8 @@ class Indexer:
             )
         self.stores = config.stores() if self.pipeline is None else self.pipeline.stores
         self._source = None if self.pipeline is None else _source_plan(config, self.pipeline)
-        self._sinks = [
-            SinkPlan(_from_folder(config.sink_url(at), config.folder), sink.keep_closed)
-            for at, sink in enumerate(document.sinks)
-        ]
+        entities = () if self.pipeline is None else self.pipeline.entities
+        self._sinks = [_sink_plan(config, at, entities) for at in range(len(document.sinks))]
         self._workers = document.workers
 
     async def keep_up(self, db: Database, stopping: asyncio.Event) -> None:
@@ -102,6 +101,14 @@ def _source_plan(config: Config, pipeline: Pipeline) -> SourcePlan:
         return SourcePlan(pipeline, section.files or urls, rpc, options)
     except InputError as error:
         raise config.mistake("source", error) from None
+
+
+def _sink_plan(config: Config, at: int, entities: Sequence[Entity]) -> SinkPlan:
+    section, url = config.document.sinks[at], _from_folder(config.sink_url(at), config.folder)
+    try:
+        return SinkPlan(url, section.keep_closed, entities, section.prefix)
+    except InputError as error:
+        raise config.mistake(f"sinks[{at}].prefix", error) from None
 
 
 def _from_folder(url: str, folder: str) -> str:

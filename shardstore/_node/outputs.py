@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from shardstore import Commit, Database, ShardstoreError, UnavailableError, Undo, sinks
+from shardstore import Commit, Database, Entity, ShardstoreError, UnavailableError, Undo, sinks
 from shardstore._node.backoff import Backoff
 from shardstore._pipeline.courier import OnEvent
 from shardstore._system.log import logger
+from shardstore.sinks._names import checked_prefix
 from shardstore.sinks._sink import Sink
 
 _LAST_STEP_SECONDS = 10
@@ -20,9 +21,16 @@ log = logger(__name__)
 class SinkPlan:
     url: str
     keep_closed: bool
+    entities: Sequence[Entity]
+    prefix: str
+
+    def __post_init__(self) -> None:
+        checked_prefix(self.prefix)
 
     def open(self, db: Database) -> AbstractAsyncContextManager[Sink]:
-        return sinks.open(self.url, db, keep_closed=self.keep_closed)
+        return sinks.open(
+            self.url, db, keep_closed=self.keep_closed, entities=self.entities, prefix=self.prefix
+        )
 
 
 @asynccontextmanager

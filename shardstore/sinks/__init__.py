@@ -1,4 +1,4 @@
-"""Keeps a database's stores in SQLite or PostgreSQL tables, exactly once. See docs/sinks.md."""
+"""Keeps a database's entities and stores in SQLite or PostgreSQL tables, exactly once. See docs/sinks.md."""
 
 from shardstore.sinks._opening import open
 

@@ -1,7 +1,7 @@
 """What a sink needs of a SQL database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,7 +11,10 @@ Row = tuple[Any, ...]
 
 
 class Shape(NamedTuple):
-    """A table. Each column has a kind: one of the stores' value types, or `key` for text in byte order."""
+    """A table. A column's kind is a store's value type, `bool`, or `key` for text in byte order.
+
+    Without a primary key, it has one row at most.
+    """
 
     name: str
     columns: Mapping[str, str]
@@ -22,10 +25,22 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(map(quoted, names))
+
+
+def unique_columns(shape: Shape) -> str:
+    """What tells the rows apart, as an index spells it."""
+    return listed(shape.primary_key) or "(1 = 1)"
+
+
 class Connection(ABC):
     """Statements run inside `transaction`, name their arguments `$1`, `$2`..., and raise our errors."""
 
     types: ClassVar[Mapping[str, str]]
+    has_wide_numbers: ClassVar[bool]
+    index_entry_bytes_max: ClassVar[int | None]
+    reserved_columns: ClassVar[tuple[str, ...]]
     place: str  # names the target in messages, without secrets
 
     @abstractmethod
@@ -51,6 +66,18 @@ class Connection(ABC):
         """Inserts rows of distinct primary keys. One that is present gets only its `updated` columns."""
 
     @abstractmethod
+    async def insert(self, shape: Shape, rows: Sequence[Row]) -> bool:
+        """`False` if a primary key was present. The transaction must then be given up."""
+
+    @abstractmethod
+    async def select_rows(self, shape: Shape, keys: Sequence[Row], expressions: Sequence[str]) -> list[Row]:
+        """The `expressions` of the rows that have these primary keys. They call the table `own`."""
+
+    @abstractmethod
+    async def delete_rows(self, shape: Shape, keys: Sequence[Row], condition: str) -> None:
+        """Deletes the rows that have these primary keys and meet `condition`, which calls the table `own`."""
+
+    @abstractmethod
     async def delete_keys(self, table: str, keys: Sequence[str], condition: str) -> None:
         """Deletes the rows that have one of `keys` and meet `condition`."""
 
@@ -58,9 +85,17 @@ class Connection(ABC):
     async def close(self) -> None: ...
 
     def _column_definitions(self, shape: Shape) -> str:
-        return ", ".join(f"{name} {self.types[kind]}" for name, kind in shape.columns.items())
+        return ", ".join(f"{quoted(name)} {self.types[kind]}" for name, kind in shape.columns.items())
 
     @staticmethod
     def _on_conflict(shape: Shape, updated: Sequence[str]) -> str:
-        assignments = ", ".join(f"{name} = excluded.{name}" for name in updated)
-        return f"ON CONFLICT ({', '.join(shape.primary_key)}) DO UPDATE SET {assignments}"
+        """The statement must give its table an alias, since that may be named `excluded`."""
+        assignments = ", ".join(f"{name} = excluded.{name}" for name in map(quoted, updated))
+        action = f"UPDATE SET {assignments}" if updated else "NOTHING"
+        return f"ON CONFLICT ({unique_columns(shape)}) DO {action}"
+
+    @staticmethod
+    def _same_key(shape: Shape) -> str:
+        """Joins the table `own` to `given`, whose columns are `column1`, `column2`..."""
+        pairs = enumerate(map(quoted, shape.primary_key), 1)
+        return " AND ".join(f"own.{name} = given.column{number}" for number, name in pairs)

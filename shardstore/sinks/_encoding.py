@@ -6,6 +6,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from shardstore._model.entities.layout import Column
 from shardstore._model.store import Store, shape_of
 from shardstore._model.values.json_fields import with_integers_as_text
 
@@ -51,6 +52,15 @@ def key_bounds(key: str) -> tuple[str, str]:
     return low, low + _ABOVE_ESCAPE
 
 
+def cut_to_bytes(text: str, bytes_max: int) -> str:
+    """Escaped text, or its start and a hash. No text that is kept whole has the escape before a digit."""
+    encoded = text.encode()
+    if len(encoded) <= bytes_max:
+        return text
+    ending = _ESCAPE + hashlib.sha256(encoded).hexdigest()[:32]
+    return encoded[: bytes_max - len(ending.encode())].decode(errors="ignore").rstrip(_ESCAPE) + ending
+
+
 def _decimal_text(number: Decimal) -> str:
     return format(number, "f")
 
@@ -82,6 +92,7 @@ _ENCODERS: dict[str, Callable[[Any], Any]] = {
     "string": escaped,
     "bytes": bytes,
     "record": _record_text,
+    "bool": bool,
 }
 
 
@@ -90,3 +101,10 @@ def encoder_of(store: Store[Any]) -> Callable[[Any], Any]:
     if shape is None:
         return _ENCODERS[store.value_type]
     return lambda record: _record_text(with_integers_as_text(shape, record))
+
+
+def column_encoder(column: Column) -> Callable[[Any], Any]:
+    """For the cells of an entity that are not `None`."""
+    if column.kind != "record":
+        return _ENCODERS[column.kind]
+    return lambda value: _record_text(with_integers_as_text(column.type, value))

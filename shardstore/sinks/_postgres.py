@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import asyncpg
 
 from shardstore import InputError, ShardstoreError, StateError, UnavailableError
-from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Connection, Row, Shape, quoted
+from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Connection, Row, Shape, listed, quoted
 from shardstore.sinks._login import Login
 
 _STATEMENT_SECONDS = 600
@@ -19,6 +19,7 @@ _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClie
 # SQLSTATE: the connection, a deadlock, resources, a lock's time-out, a shutdown, the system, a standby.
 _PASSING_STATES = ("08", "40", "53", "55P03", "57", "58", "25006")
 _NO_PRIVILEGE = "42501"
+_OWN_INDEX = "shardstore_"
 # PgBouncer gives all its errors the state of a broken connection.
 _POOLER_REFUSAL = re.compile("authentication failed|no such (user|database)|unsupported startup parameter")
 # Until a table is analysed, the planner takes each key for one row in 200, and would scan it for a few
@@ -29,7 +30,7 @@ _BEGIN = (
     " SET LOCAL enable_seqscan = off; SET LOCAL jit_above_cost = -1"
 )
 # Exact numbers and records travel as text, and are cast by the server.
-_ARRAY_TYPES = {"int64": "bigint", "float64": "float8", "bytes": "bytea"}
+_ARRAY_TYPES = {"int64": "bigint", "float64": "float8", "bytes": "bytea", "bool": "boolean"}
 
 
 class PostgresConnection(Connection):
@@ -42,9 +43,14 @@ class PostgresConnection(Connection):
         "string": "text",
         "bytes": "bytea",
         "record": "jsonb",
+        "bool": "boolean",
     }
+    has_wide_numbers = True
+    index_entry_bytes_max = 2600  # of 2,704, which the entry's header counts toward
+    reserved_columns = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 
-    def __init__(self, login: Login, place: str) -> None:
+    def __init__(self, login: Login, place: str, prefix: str) -> None:
+        self._prefix = prefix
         self.place = place
         self._login = login
         self._session: Any = None
@@ -59,13 +65,18 @@ class PostgresConnection(Connection):
                 await self.run("SELECT set_config('search_path', $1, true)", self._login.search_path)
             self._schema = self._schema or await self._current_schema()
             # An advisory lock, because at first there is no table to lock.
-            lock = int.from_bytes(_hash(f"shardstore {self._schema}")[:8], signed=True)
+            lock = int.from_bytes(_hash(self._lock_name)[:8], signed=True)
             await self._execute(f"SELECT pg_advisory_xact_lock({lock})")
             yield
             await self._execute("COMMIT")
         except BaseException:
             self._hang_up()  # which rolls back, and cannot be cancelled
             raise
+
+    @property
+    def _lock_name(self) -> str:
+        """Sinks with different prefixes share no table, so they need not wait for each other."""
+        return f"shardstore {self._schema}" + (self._prefix and f"\0{self._prefix}")
 
     async def _begin(self) -> None:
         if self._session is not None:
@@ -133,23 +144,44 @@ class PostgresConnection(Connection):
     async def create(self, shape: Shape) -> None:
         # The index's default name could be that of another store, or be left on a renamed table.
         ((transaction,),) = await self.run("SELECT txid_current()")
-        index = f"shardstore_{_hash(f'{transaction} {shape.name}').hex()[:16]}"
-        await self.run(
-            f"CREATE TABLE {self.reference(shape.name)} ({self._column_definitions(shape)},"
-            f" CONSTRAINT {index} PRIMARY KEY ({', '.join(shape.primary_key)}))"
-        )
+        index = _OWN_INDEX + _hash(f"{transaction} {shape.name}").hex()[:16]
+        key = f", CONSTRAINT {index} PRIMARY KEY ({listed(shape.primary_key)})" if shape.primary_key else ""
+        await self.run(f"CREATE TABLE {self.reference(shape.name)} ({self._column_definitions(shape)}{key})")
 
     async def upsert(self, shape: Shape, rows: Sequence[Row], updated: Sequence[str]) -> None:
-        names = ", ".join(shape.columns)
-        casts = ", ".join(f"{name}::{self.types[kind]}" for name, kind in shape.columns.items())
-        arrays = ", ".join(
-            f"${number}::{_ARRAY_TYPES.get(kind, 'text')}[]"
-            for number, kind in enumerate(shape.columns.values(), 1)
+        await self.run(f"{self._insertion(shape)} {self._on_conflict(shape, updated)}", *_arrays(rows))
+
+    async def insert(self, shape: Shape, rows: Sequence[Row]) -> bool:
+        try:
+            await self._session.execute(self._insertion(shape), *_arrays(rows))
+        except _FAILURES as error:
+            if isinstance(error, asyncpg.UniqueViolationError) and error.constraint_name.startswith(
+                _OWN_INDEX
+            ):
+                return False
+            raise self._explained(error) from None
+        return True
+
+    def _insertion(self, shape: Shape) -> str:
+        kinds = list(shape.columns.values())
+        casts = ", ".join(f"column{number}::{self.types[kind]}" for number, kind in enumerate(kinds, 1))
+        return (
+            f"INSERT INTO {self.reference(shape.name)} AS own ({listed(shape.columns)})"
+            f" SELECT {casts} FROM {_given(kinds)}"
         )
+
+    async def select_rows(self, shape: Shape, keys: Sequence[Row], expressions: Sequence[str]) -> list[Row]:
+        return await self.run(
+            f"SELECT {', '.join(expressions)} FROM {self.reference(shape.name)} AS own,"
+            f" {_given_keys(shape)} WHERE {self._same_key(shape)}",
+            *_arrays(keys),
+        )
+
+    async def delete_rows(self, shape: Shape, keys: Sequence[Row], condition: str) -> None:
         await self.run(
-            f"INSERT INTO {self.reference(shape.name)} ({names})"
-            f" SELECT {casts} FROM unnest({arrays}) AS given ({names}) {self._on_conflict(shape, updated)}",
-            *map(list, zip(*rows, strict=True)),
+            f"DELETE FROM {self.reference(shape.name)} AS own USING {_given_keys(shape)}"
+            f" WHERE {self._same_key(shape)} AND {condition}",
+            *_arrays(keys),
         )
 
     async def delete_keys(self, table: str, keys: Sequence[str], condition: str) -> None:
@@ -181,9 +213,29 @@ class PostgresConnection(Connection):
             )
         if getattr(error, "sqlstate", None) == _NO_PRIVILEGE:
             return InputError(f"{self._told(error)} Use a role that may create and write tables there.")
+        if isinstance(error, asyncpg.DependentObjectsStillExistError):
+            return StateError(
+                f"{self._told(error)} Its columns have changed. Drop the views that use it, run again, and "
+                "make them anew."
+            )
         return StateError(
             f"{self._told(error)} Take back what was changed in its tables, or use another schema."
         )
+
+
+def _given(kinds: Sequence[str]) -> str:
+    """The arguments, which are an array for each column, as a table."""
+    numbered = list(enumerate(kinds, 1))
+    arrays = ", ".join(f"${number}::{_ARRAY_TYPES.get(kind, 'text')}[]" for number, kind in numbered)
+    return f"unnest({arrays}) AS given ({', '.join(f'column{number}' for number, _ in numbered)})"
+
+
+def _given_keys(shape: Shape) -> str:
+    return _given([shape.columns[name] for name in shape.primary_key])
+
+
+def _arrays(rows: Sequence[Row]) -> list[list[Any]]:
+    return list(map(list, zip(*rows, strict=True)))
 
 
 def _may_pass(error: Exception) -> bool:

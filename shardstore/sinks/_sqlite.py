@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import ClassVar, TypeVar
 
 from shardstore import InputError, ShardstoreError, StateError, UnavailableError
-from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Connection, Row, Shape, quoted
+from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Connection, Row, Shape, listed, quoted
 
 T = TypeVar("T")
 
@@ -36,7 +36,11 @@ class SqliteConnection(Connection):
         "string": "TEXT",
         "bytes": "BLOB",
         "record": "TEXT",
+        "bool": "INTEGER",
     }
+    has_wide_numbers = False
+    index_entry_bytes_max = None
+    reserved_columns = ("_rowid_",)
 
     def __init__(self, path: Path) -> None:
         self.place = f"sqlite:///{path}"
@@ -78,19 +82,37 @@ class SqliteConnection(Connection):
         return [column for (column,) in await self.run("SELECT name FROM pragma_table_info($1)", name)]
 
     async def create(self, shape: Shape) -> None:
-        definitions = f"{self._column_definitions(shape)}, PRIMARY KEY ({', '.join(shape.primary_key)})"
-        await self.run(f"CREATE TABLE {quoted(shape.name)} ({definitions})")
+        key = f", PRIMARY KEY ({listed(shape.primary_key)})" if shape.primary_key else ""
+        await self.run(f"CREATE TABLE {quoted(shape.name)} ({self._column_definitions(shape)}{key})")
 
     async def upsert(self, shape: Shape, rows: Sequence[Row], updated: Sequence[str]) -> None:
-        start = f"INSERT INTO {quoted(shape.name)} ({', '.join(shape.columns)}) VALUES"
-        one_row = f"({','.join('?' * len(shape.columns))})"
         end = self._on_conflict(shape, updated)
+        await self._work(lambda file: _run_on_values(file, _insert_into(shape), rows, end))
 
-        def write(file: sqlite3.Connection) -> None:
-            for part in _parts(file, rows, len(shape.columns)):
-                file.execute(f"{start} {','.join([one_row] * len(part))} {end}", [*chain.from_iterable(part)])
+    async def insert(self, shape: Shape, rows: Sequence[Row]) -> bool:
+        def write(file: sqlite3.Connection) -> bool:
+            try:
+                _run_on_values(file, _insert_into(shape), rows, "")
+            except sqlite3.IntegrityError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY:
+                    raise
+                return False
+            return True
 
-        await self._work(write)
+        return await self._work(write)
+
+    async def select_rows(self, shape: Shape, keys: Sequence[Row], expressions: Sequence[str]) -> list[Row]:
+        start, end = f"SELECT {', '.join(expressions)} FROM (", f") {self._joined(shape)}"
+        return await self._work(lambda file: _run_on_values(file, start, keys, end))
+
+    async def delete_rows(self, shape: Shape, keys: Sequence[Row], condition: str) -> None:
+        # `(a, b) IN (...)` would use only a part of the index.
+        start = f"DELETE FROM {quoted(shape.name)} WHERE _rowid_ IN (SELECT own._rowid_ FROM ("
+        end = f") {self._joined(shape)} WHERE {condition})"
+        await self._work(lambda file: _run_on_values(file, start, keys, end))
+
+    def _joined(self, shape: Shape) -> str:
+        return f"AS given CROSS JOIN {quoted(shape.name)} AS own ON {self._same_key(shape)}"
 
     async def delete_keys(self, table: str, keys: Sequence[str], condition: str) -> None:
         def delete(file: sqlite3.Connection) -> None:
@@ -158,6 +180,20 @@ class SqliteConnection(Connection):
 
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _insert_into(shape: Shape) -> str:
+    return f"INSERT INTO {quoted(shape.name)} AS own ({listed(shape.columns)})"
+
+
+def _run_on_values(file: sqlite3.Connection, start: str, rows: Sequence[Row], end: str) -> list[Row]:
+    found: list[Row] = []
+    width = len(rows[0]) if rows else 1
+    one_row = f"({','.join('?' * width)})"
+    for part in _parts(file, rows, width):
+        statement = f"{start} VALUES {','.join([one_row] * len(part))} {end}"
+        found += file.execute(statement, [*chain.from_iterable(part)])
+    return found
 
 
 def _parts(file: sqlite3.Connection, rows: Sequence[T], width: int) -> Iterator[Sequence[T]]:

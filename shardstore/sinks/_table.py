@@ -11,6 +11,7 @@ from shardstore._model.window import period_id
 from shardstore.sinks._changes import Changes, Closed, Restored
 from shardstore.sinks._connection import Connection, Row, Shape
 from shardstore.sinks._encoding import KEY_COLUMNS, encoder_of, escaped, indexed_key, key_bounds, key_cells
+from shardstore.sinks._scanning import pages_of
 from shardstore.sinks._windows import Period
 
 LIVE = 0  # as `closed_at`. Block 0 has no block before it, so it closes nothing.
@@ -21,9 +22,13 @@ _IN_PERIOD = "key >= $1 AND key < $2 AND segment_0 = $3 AND segment_1 = $4"
 
 
 class SinkTable:
+    COLUMNS = (*KEY_COLUMNS, "closed_at", "partial", "value")  # whatever the store
+
     def __init__(self, connection: Connection, store: Store[Any], name: str) -> None:
         self.store = store
+        self.stores = [store]
         self.name = name
+        self.value_type = store.value_type
         self._connection = connection
         self._appends = store.policy == "append"
         item = {"item": "int64"} if self._appends else {}
@@ -69,14 +74,9 @@ class SinkTable:
                 await self._forget(period, only_revived=age > 0)
 
     async def _fill(self, view: View) -> None:
-        page: list[tuple[str, Any]] = []
-        async with aclosing(view[self.store.name].scan()) as entries:
-            async for entry in entries:
-                page.append(entry)
-                if len(page) == _BATCH_ROWS_MAX:
-                    await self._upsert(self._rows(page, LIVE, {}))
-                    page = []
-        await self._upsert(self._rows(page, LIVE, {}))
+        async with aclosing(pages_of(view, self.store, "", closed=False)) as pages:
+            async for page in pages:
+                await self._upsert(self._rows(page.items(), LIVE, {}))
 
     async def _periods(self, clock: Clock) -> list[tuple[Period, int, int, bool]]:
         """Each period in the table, its age at `clock`, its `keep`, and whether the rows are live."""

@@ -13,7 +13,7 @@ _HOST = re.compile(r"(\[[^\]]+\]|[^:\[\]]*)(?::(\d{1,5}))?", re.ASCII)
 _PORT_MAX = 65_535
 
 
-def connection_to(url: object) -> Connection:
+def connection_to(url: object, prefix: str = "") -> Connection:
     """Nothing is opened before the connection's first transaction."""
     if not isinstance(url, str):
         raise InputError(f"a sink's URL must be text, not a {type(url).__name__}. {_FORMS}")
@@ -23,7 +23,7 @@ def connection_to(url: object) -> Connection:
     if scheme.lower() == "sqlite":
         return _sqlite(rest)
     if scheme.lower() in ("postgresql", "postgres"):
-        return _postgres(f"postgresql://{rest}")
+        return _postgres(f"postgresql://{rest}", prefix)
     raise InputError(f"the sink's URL starts with neither sqlite:// nor postgresql://. {_FORMS}")
 
 
@@ -37,7 +37,7 @@ def _sqlite(rest: str) -> Connection:
     return SqliteConnection(Path(rest[1:]).absolute())
 
 
-def _postgres(url: str) -> Connection:
+def _postgres(url: str, prefix: str) -> Connection:
     described = _place_and_options(url)
     if described is None:
         raise InputError(
@@ -52,7 +52,7 @@ def _postgres(url: str) -> Connection:
         raise InputError("a PostgreSQL sink needs asyncpg. Run `pip install asyncpg`.") from None
     place, options = described
     try:
-        return PostgresConnection(login_from(options), place)
+        return PostgresConnection(login_from(options), place, prefix)
     except InputError as error:
         raise InputError(f"sink {place}: {error}") from None
 

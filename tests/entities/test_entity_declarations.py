@@ -83,7 +83,7 @@ def test_an_integer_is_ascii_digits_within_64_bits():
 
 
 def test_two_keys_for_one_cell_are_an_error_but_not_for_one_row():
-    with pytest.raises(InputError, match=r"entity 'e'.*'counts'.*'t:7' and 't:007'"):
+    with pytest.raises(InputError, match=r"entity 'e'.*'counts'.*'t:7', and 't:007'"):
         counted("t:{i:int}", "t:7", "t:8", "t:007")
     entity = Entity("e", "t:{i:int}", columns={"a": ("counts", "a"), "b": ("counts", "b")})
     assert entity_rows(entity, STORES, {"counts": {"t:7:a": 1, "t:07:b": 2}}) == [{"i": 7, "a": 1, "b": 2}]
@@ -128,7 +128,7 @@ COUNT = {"columns": {"n": "counts"}}
         ("{a}", {"columns": {"é" * 32: "counts"}}, "63 bytes"),
         ("{a}", {"columns": {"a\0b": "counts"}}, "without NUL"),
         ("{a}", {"columns": {"n": "count"}}, "'count', which does not exist.*'counts'"),
-        ("{a}", {"columns": {f"c{at}": "counts" for at in range(1600)}}, "1,601 columns"),
+        ("{a}", {"columns": {f"c{at}": "counts" for at in range(400)}}, "401 columns"),
         ("{a}", {"fields": "pools"}, "must be a list"),
         ("{a}", {"fields": ["pools", "pools"]}, "twice"),
         ("{a}", {"fields": ["notes"]}, "has no fields"),

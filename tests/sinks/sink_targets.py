@@ -16,8 +16,7 @@ class Target:
 
     async def table_of(self, store):
         rows = await self.query("SELECT store, table_name FROM shardstore_tables")
-        name = {unescaped(name): table for name, table in rows}[store]
-        return '"' + name.replace('"', '""') + '"'
+        return quoted({unescaped(name): table for name, table in rows}[store])
 
     async def positions(self):
         return {position for (position,) in await self.query("SELECT position FROM shardstore_tables")}
@@ -53,6 +52,21 @@ class Target:
     async def closed(self, store):
         return {place: value for place, value in (await self.entries(store)).items() if place[1]}
 
+    async def rows(self, table, order="1"):
+        """An entity's rows as dicts. Wide numbers are `Decimal`, and JSON is text."""
+        names = await self.columns(table)
+        rows = [
+            dict(zip(names, row, strict=True))
+            for row in await self.query(f"SELECT * FROM {quoted(table)} ORDER BY {order}")
+        ]
+        for row in rows:
+            for name in names:
+                if f"{name}_exact" in row:
+                    digits = row.pop(f"{name}_exact")
+                    assert row[name] == (digits and float(digits))
+                    row[name] = digits and Decimal(digits)
+        return rows
+
     async def assert_mirrors(self, db):
         for store in db.stores:
             assert await self.live(store) == await state_of(db, store), store.name
@@ -68,6 +82,18 @@ class SqliteTarget(Target):
     async def query(self, statement):
         with closing(sqlite3.connect(self.path, isolation_level=None)) as file:
             return file.execute(statement).fetchall()
+
+    async def columns(self, table):
+        """Each one's type, by name."""
+        return {name: kind for _, name, kind, *_ in await self.query(f"PRAGMA table_info({quoted(table)})")}
+
+    async def tables(self):
+        return {name for (name,) in await self.query("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+    async def indexes(self, table):
+        """Their definitions, but for the primary key's."""
+        statement = f"SELECT sql FROM sqlite_master WHERE type = 'index' AND tbl_name = '{table}'"
+        return [sql for (sql,) in await self.query(statement) if sql]
 
     async def wait_for_writers(self):
         await self.query("BEGIN IMMEDIATE")
@@ -94,12 +120,31 @@ class PostgresTarget(Target):
     async def query(self, statement):
         return [tuple(row) for row in await self._connection.fetch(statement)]
 
+    async def columns(self, table):
+        statement = await self._connection.prepare(f"SELECT * FROM {quoted(table)}")
+        return {column.name: column.type.name for column in statement.get_attributes()}
+
+    async def tables(self):
+        statement = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+        return {name for (name,) in await self.query(statement)}
+
+    async def indexes(self, table):
+        found = await self.query(
+            "SELECT pg_get_indexdef(indexrelid) FROM pg_index"
+            f" WHERE indrelid = '{table}'::regclass AND NOT indisprimary"
+        )
+        return [definition for (definition,) in found]
+
     async def wait_for_writers(self):
         """The server may still be working on the commit of a client that has died."""
         await self._connection.execute("BEGIN; LOCK TABLE shardstore_tables; COMMIT")
 
     async def close(self):
         await self._connection.close()
+
+
+def quoted(name):
+    return '"' + name.replace('"', '""') + '"'
 
 
 def unescaped(text):

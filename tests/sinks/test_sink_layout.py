@@ -126,7 +126,7 @@ async def test_any_store_name_gets_a_table_of_its_own(target):
     long = "n" * 63
     names = ["counts", "Counts", "COUNTS", long, long + "a", long + "b", "é" * 32, "x" * 5000, "counts_pkey"]
     names += ['a"; DROP TABLE counts; --', "select", "sqlite_master", "shardstore_tables", "pg_class"]
-    names += ["a\0b", "a␀b", "$1 ? :x %s", "a.b", "_counts"]
+    names += ["a\0b", "a␀b", "$1 ? :x %s", "a.b", "_counts", "excluded", "own", "given"]
     stores = [Store(name, "add", "int64") for name in names]
     for order in (stores, stores[::-1]):
         async with shardstore.open(order) as db, sinks.open(target.url, db) as sink:

@@ -1,5 +1,6 @@
 """What an entity means among a database's stores: its columns, and the keys that fill them."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
@@ -15,8 +16,10 @@ from shardstore.errors import InputError
 
 STARTS_AT = "starts_at"
 WIDE_KINDS = ("bigint", "bigdecimal")
-COLUMNS_MAX = 1600  # PostgreSQL's
+COLUMNS_MAX = 400  # a wide number takes two, and an old SQLite binds only 999 values
 
+_PADDED = re.compile("(^|:)(-0|0[0-9])[0-9]*(:|$)")
+_SHOWN_KEYS_MAX = 3
 _FIELD_TYPES = {
     "int64": "Int64",
     "bigint": "int",
@@ -114,12 +117,16 @@ class EntityLayout:
             columns.append([starts[period] for period in periods])
         return columns
 
-    def shared_cell(self, part: Part, keys: Sequence[str]) -> InputError:
-        """The error for two keys that differ only in how they write an integer. One may be unknown."""
-        both = " and ".join([*map(shown, keys), "another"][:2])
+    def shared_cell(self, part: Part, suspects: Sequence[str], twin: str | None = None) -> InputError:
+        """The error for two keys that differ only in how they write an integer. One is among `suspects`."""
+        likeliest = sorted(suspects, key=lambda key: _PADDED.search(key) is None)[:_SHOWN_KEYS_MAX]
+        one = " or ".join(map(shown, likeliest)) + (
+            " or one near them" if len(suspects) > len(likeliest) else ""
+        )
         return InputError(
-            f"{self.place}: in store {shown(part.store.name)}, the keys {both} write the same integer in "
-            "two ways, and so fill one cell. Pad it in one way, or match it as text by leaving out ':int'."
+            f"{self.place}: two keys of store {shown(part.store.name)} fill one cell, as they write an "
+            f"integer in two ways: {one}, and {'an earlier key' if twin is None else shown(twin)}. "
+            "Pad it in one way, or match it as text by leaving out ':int'."
         )
 
     def _origins(self) -> Iterator[tuple[Store[Any], str | None, list[Column]]]:
@@ -127,7 +134,7 @@ class EntityLayout:
         for name in self.entity.fields:
             store = self._store(name, "fields")
             shape = shape_of(store)
-            if shape is None or store.policy == "append":
+            if shape is None or not shape.fields or store.policy == "append":
                 raise InputError(
                     f"{self.place}: store {shown(name)} does not hold one typed record for each key, so it "
                     "has no fields. Give it a NamedTuple as its value type, or name it in columns=."
@@ -165,8 +172,8 @@ class EntityLayout:
 
     def _check_columns(self) -> None:
         names = [column.name for column in self.columns]
-        if not 0 < len(names) <= COLUMNS_MAX:
-            raise InputError(f"{self.place} has {len(names):,} columns. Give it 1 to {COLUMNS_MAX:,}.")
+        if len(names) > COLUMNS_MAX:
+            raise InputError(f"{self.place} has {len(names):,} columns. Give it at most {COLUMNS_MAX}.")
         check_column_names(self.place, names)
         folded = {name.encode().lower(): name for name in names}
         for column in self.columns:

@@ -14,8 +14,8 @@ def keys_by_row(layout: EntityLayout, part: Part, keys: Collection[str]) -> dict
     matched, rows = layout.matches(part, keys)
     by_row = dict(zip(rows, matched, strict=True))
     if len(by_row) < len(rows):
-        twins = next([key, by_row[row]] for key, row in zip(matched, rows, strict=True) if by_row[row] != key)
-        raise layout.shared_cell(part, twins)
+        key, row = next((key, row) for key, row in zip(matched, rows, strict=True) if by_row[row] != key)
+        raise layout.shared_cell(part, [key], by_row[row])
     return by_row
 
 

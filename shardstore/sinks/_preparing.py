@@ -1,0 +1,186 @@
+"""Finds, creates or replaces a sink's tables when it opens."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from shardstore import StateError, Store
+from shardstore._model.entities.layout import EntityLayout
+from shardstore.sinks._catalog import Catalog, Entry
+from shardstore.sinks._connection import Connection, quoted
+from shardstore.sinks._encoding import escaped
+from shardstore.sinks._entities.presence import blanks_shape, may_be_blank
+from shardstore.sinks._entities.table import EntityTable
+from shardstore.sinks._names import table_name
+from shardstore.sinks._table import SinkTable
+
+ENTITY_POLICY = "entity"
+
+
+class Wanted(NamedTuple):
+    """What a sink is to write. Of the `optional` stores, it keeps up those that have a table already."""
+
+    stores: Sequence[Store[Any]]
+    optional: Sequence[Store[Any]]
+    entities: Sequence[EntityLayout]
+    keep_closed: bool
+    prefix: str
+
+
+class Preparation:
+    """It runs in one transaction. `builds` has a text for each rebuilt store, which no rebuild repeats."""
+
+    def __init__(
+        self, connection: Connection, catalog: Catalog, wanted: Wanted, builds: Mapping[str, str]
+    ) -> None:
+        self.retyped: list[str] = []  # the tables that were dropped for a store of another kind
+        self.rebuilt: list[str] = []  # those that were emptied, since a store of theirs was rebuilt
+        self.new_archives: list[SinkTable] = []  # those that keep closed windows from now on
+        self._connection = connection
+        self._catalog = catalog
+        self._wanted = wanted
+        self._builds = builds
+
+    async def tables(self) -> list[SinkTable | EntityTable]:
+        self._entries = await self._catalog.entries()
+        self._origins = await self._catalog.origins()
+        self._taken = {entry.table_name.lower() for entry in self._entries.values()}
+        stores = [*self._wanted.stores, *[one for one in self._wanted.optional if await self._has_table(one)]]
+        entities = [await self._entity_table(layout) for layout in self._wanted.entities]
+        return [*[await self._store_table(store) for store in stores], *entities]
+
+    async def _has_table(self, store: Store[Any]) -> bool:
+        entry = self._entries.get(escaped(store.name))
+        if entry is None or entry.policy == ENTITY_POLICY:
+            return False
+        if await self._connection.columns_of(entry.table_name) is None:
+            await self._catalog.remove(entry.table_name)  # or its block would seem to stand still
+            return False
+        return True
+
+    async def _place(self, kind: str, name: str) -> tuple[str, Entry | None]:
+        """The table's name, and its entry if the table is there."""
+        entry = self._entries.get(escaped(name))
+        table = entry.table_name if entry else table_name(self._wanted.prefix, kind, name, self._taken)
+        self._taken.add(table.lower())
+        columns = await self._connection.columns_of(table)
+        if columns is None:
+            return table, None
+        if entry is None or not self._columns_made(entry) <= set(columns):
+            raise self._catalog.in_the_way(table)
+        return table, entry
+
+    def _columns_made(self, entry: Entry) -> set[str]:
+        if entry.policy != ENTITY_POLICY:
+            return set(SinkTable.COLUMNS)
+        if "columns" not in self._origins.get(entry.table_name, {}):
+            raise self._catalog.in_the_way(entry.table_name)
+        return set(self._origins[entry.table_name]["columns"])
+
+    async def _store_table(self, store: Store[Any]) -> SinkTable:
+        name, entry = await self._place("store", store.name)
+        table = SinkTable(self._connection, store, name)
+        archives = bool(store.windows) and (self._wanted.keep_closed or store.keep_closed)
+        is_rebuilt = await self._note_origin(name, [store], {}) and entry is not None
+        if archives and (entry is None or is_rebuilt or not entry.keep_closed):
+            self.new_archives.append(table)
+        same_types = entry is not None and entry[1:3] == (store.policy, store.value_type)
+        if entry is not None and not is_rebuilt:
+            self._protect_archive(
+                entry, f"store {store.name!r} is now {store.policy}/{store.value_type}", same_types
+            )
+            if entry.keep_closed and same_types and store.windows and not archives:
+                raise StateError(
+                    f"{self._keeps_closed(entry)}, and this run would leave a hole in them. "
+                    "Pass keep_closed=True (--keep-closed), or rename or drop the table."
+                )
+            if same_types:
+                if archives:
+                    await self._catalog.start_keeping_closed(name)
+                return table
+        if entry is not None:
+            (self.rebuilt if is_rebuilt else self.retyped).append(name)
+            await self._connection.run(
+                f"{'DELETE FROM' if same_types else 'DROP TABLE'} {self._reference(name)}"
+            )
+        if not same_types:
+            await self._connection.create(table.shape)
+        await self._catalog.enter(store.name, Entry(name, store.policy, store.value_type, int(archives)))
+        return table
+
+    def _protect_archive(self, entry: Entry, change: str, same_types: bool) -> None:
+        """Closed windows may be nowhere else, so their loss could not be made good."""
+        if entry.keep_closed and entry.policy != ENTITY_POLICY and not same_types:
+            raise StateError(
+                f"{self._keeps_closed(entry)} of {entry.policy}/{entry.value_type}, but {change}. "
+                "Rename or drop the table, and the sink makes a new one."
+            )
+
+    def _keeps_closed(self, entry: Entry) -> str:
+        return f"sink {self._connection.place}: table {quoted(entry.table_name)} keeps closed windows"
+
+    async def _entity_table(self, layout: EntityLayout) -> EntityTable:
+        connection = self._connection
+        name, entry = await self._place(ENTITY_POLICY, layout.name)
+        former = self._origins.get(name, {}) if entry and entry.policy == ENTITY_POLICY else {}
+        blanks = blanks_shape(f"{self._wanted.prefix}shardstore_blanks")
+        if may_be_blank(layout) and not await self._catalog.has_own(blanks):
+            await connection.create(blanks)
+        serial = former.get("serial") or os.urandom(8).hex()
+        table = EntityTable(connection, layout, name, _meaning(layout), serial, blanks.name)
+        shape = table.shape
+        # A table that only gains columns stays, and with it the user's views, indexes and grants.
+        stays = (
+            former.get("key") == list(shape.primary_key)
+            and former["columns"].items() <= shape.columns.items()
+        )
+        if entry is not None and not former:
+            self._protect_archive(entry, f"{layout.name!r} is now an entity", same_types=False)
+            self.retyped.append(name)
+        if stays:
+            for column in (column for column in shape.columns if column not in former["columns"]):
+                definition = f"{quoted(column)} {connection.types[shape.columns[column]]}"
+                await connection.run(f"ALTER TABLE {self._reference(name)} ADD COLUMN {definition}")
+        else:
+            if entry is not None:
+                await connection.run(f"DROP TABLE {self._reference(name)}")
+            await connection.create(shape)
+        await table.indexes.prepare(list(map(tuple, former["indexes"])) if stays else [])
+        origin = {
+            "serial": serial,
+            "key": list(shape.primary_key),
+            "columns": dict(shape.columns),
+            "indexes": list(map(list, layout.indexes)),
+        }
+        if is_rebuilt := await self._note_origin(name, layout.stores, origin) and stays:
+            self.rebuilt.append(name)
+        if is_rebuilt or not stays or entry is None or entry.value_type != table.value_type:
+            keeps_closed = int(layout.window is not None)
+            await self._catalog.enter(layout.name, Entry(name, ENTITY_POLICY, table.value_type, keeps_closed))
+        return table
+
+    async def _note_origin(self, table: str, stores: Sequence[Store[Any]], origin: dict[str, Any]) -> bool:
+        """Whether one of the stores was rebuilt since the last time."""
+        former = self._origins.get(table, {})
+        builds = former.get("builds", {}) | {
+            one.name: self._builds[one.name] for one in stores if one.name in self._builds
+        }
+        if builds:
+            origin = origin | {"builds": builds}
+        if origin != former:
+            await self._catalog.keep_origin(table, origin)
+        return bool(builds != former.get("builds", {}))
+
+    def _reference(self, table: str) -> str:
+        return self._connection.reference(table)
+
+
+def _meaning(layout: EntityLayout) -> str:
+    """Differs whenever the same keys and values would give other rows."""
+    parts = [
+        [part.store.name, part.suffix, [[one.name, str(one.type), one.field] for one in part.columns]]
+        for part in layout.parts
+    ]
+    seconds = layout.window and layout.window.seconds
+    return hashlib.sha256(ascii([layout.entity.pattern, seconds, parts]).encode()).hexdigest()[:32]
