@@ -1,7 +1,7 @@
 """The `shardstore` command."""
 
+import gc
 import importlib
-import importlib.metadata
 import io
 import os
 import sys
@@ -27,6 +27,8 @@ _MODULES = {
     "export": "exchange",
     "import": "exchange",
 }
+# With Python's 700, the logs that are fetched ahead are searched for cycles again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _Commands(click.Group):
@@ -44,6 +46,8 @@ class _Commands(click.Group):
 
 def _print_version(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
     if wanted:
+        import importlib.metadata
+
         try:
             version = importlib.metadata.version("shardstore")
         except importlib.metadata.PackageNotFoundError:
@@ -79,6 +83,7 @@ def _prepare_stdout() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _prepare_stdout()
     try:
         sys.exit(commands(prog_name="shardstore", standalone_mode=False))
@@ -95,3 +100,5 @@ def main() -> None:
         text = explanation(error) or printable_lines(traceback.format_exc().rstrip())
         click.echo(text, err=True)
         sys.exit(1)
+    finally:
+        gc.freeze()  # or Python searches all that is left for cycles, several times, as it exits

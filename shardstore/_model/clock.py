@@ -18,6 +18,10 @@ class Clock:
     parent_id: str | None = None
 
     def __post_init__(self) -> None:
+        number, timestamp, own, parent = self.number, self.timestamp, self.id, self.parent_id
+        are_numbers_plain = type(number) is type(timestamp) is int and not (number | timestamp) >> 63
+        if are_numbers_plain and type(own) is type(parent) is str and own.isascii() and parent.isascii():
+            return
         for name in ("number", "timestamp"):
             value = getattr(self, name)
             if (type(value) is not int or value >> 63) and (value is not None or name == "number"):

@@ -12,10 +12,11 @@ from typing import Any
 
 from shardstore.evm._live import bloom
 from shardstore.evm._live.headers import LAG_RETRIES, Branch, Header, Headers
+from shardstore.evm._live.json_bodies import Call
 from shardstore.evm._live.query import Query
 from shardstore.evm._live.refusals import Cause, Refused, Unsettled
 from shardstore.evm._live.replies import Finds, finds_of, narrowed
-from shardstore.evm._live.rpc import Call, Need, Rpc
+from shardstore.evm._live.rpc import Need, Rpc
 from shardstore.evm._live.tasks import together
 from shardstore.evm._logging import report
 

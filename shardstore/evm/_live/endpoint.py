@@ -9,6 +9,7 @@ import httpx
 from shardstore.errors import InputError
 
 _KEY_CHARACTERS_MIN = 4
+_HEADERS = {"Content-Type": "application/json"}
 
 
 class _DiscreetUrl(httpx.URL):
@@ -45,8 +46,8 @@ class Endpoint:
     def is_secure(self) -> bool:
         return self._url is not None and self._url.scheme == "https"
 
-    def request(self, client: httpx.AsyncClient, body: object) -> httpx.Request:
-        request = client.build_request("POST", self._url or "", json=body)
+    def request(self, client: httpx.AsyncClient, body: bytes) -> httpx.Request:
+        request = client.build_request("POST", self._url or "", content=body, headers=_HEADERS)
         request.url = _DiscreetUrl(request.url)
         return request
 

@@ -1,19 +1,23 @@
 """Block headers, from backends that may lag or disagree."""
 
 import asyncio
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shardstore import Clock
 from shardstore.evm import _values
+from shardstore.evm._live.json_bodies import Call
 from shardstore.evm._live.refusals import Cause, Refused, Unsettled
 from shardstore.evm._live.replies import Finds
-from shardstore.evm._live.rpc import Call, Need, Rpc
+from shardstore.evm._live.rpc import Need, Rpc
 
 # Behind a load balancer, the next call may reach a backend that does not lag.
 LAG_RETRIES = 4
 _NULL_ROUNDS_MAX = 32
+# A number, a time in seconds and two hashes, as nearly every node spells them.
+_are_plain = re.compile(r"0x[0-9a-f]{1,15} 0x[0-9a-f]{1,8} 0x[0-9a-f]{64} 0x[0-9a-f]{64}").fullmatch
 
 
 class Header(NamedTuple):
@@ -36,18 +40,20 @@ def header_call(number: int) -> Call:
 
 
 def header_of(reply: Any, name: object) -> Header:
-    with suppress(_values.BadValue, KeyError, TypeError):
-        clock = Clock(
-            _values.integer(reply["number"]),
-            _values.timestamp(reply["timestamp"]),
-            _values.word(reply["hash"]),
-            _values.word(reply["parentHash"]),
-        )
+    try:
+        number, time, own, parent = reply["number"], reply["timestamp"], reply["hash"], reply["parentHash"]
+        if _are_plain(f"{number} {time} {own} {parent}"):
+            clock = Clock(int(number, 16), int(time, 16), own, parent)
+        else:
+            clock = Clock(
+                _values.integer(number), _values.timestamp(time), _values.word(own), _values.word(parent)
+            )
         transactions = reply.get("transactions")
         first = transactions[0] if transactions and isinstance(transactions[0], str) else None
         has_transactions = None if transactions is None else bool(transactions)
-        return Header(clock, reply.get("logsBloom"), has_transactions, first)
-    raise Unsettled(f"the header of block {name} is malformed")
+        return tuple.__new__(Header, (clock, reply.get("logsBloom"), has_transactions, first))
+    except (ValueError, KeyError, TypeError):
+        raise Unsettled(f"the header of block {name} is malformed") from None
 
 
 class Headers:
@@ -132,7 +138,7 @@ class Branch:
         """Those of the blocks that exist."""
         numbers = list(numbers)
         async with self._one_at_a_time:
-            await self.look_again(number for number in numbers if number not in self.seen)
+            await self.look_again([number for number in numbers if number not in self.seen])
         return [header for number in numbers if (header := self.seen[number])]
 
     async def last(self, start: int, end: int) -> Clock | None:
@@ -149,7 +155,7 @@ class Branch:
 
     def note(self, number: int, header: Header | None) -> None:
         known = self.seen.setdefault(number, header)
-        if (known and known.clock) != (header and header.clock):
+        if known is not header and (known and known.clock) != (header and header.clock):
             raise Unsettled(f"block {number} was replaced while its range was fetched")
 
     def check(self, finds: Finds) -> None:

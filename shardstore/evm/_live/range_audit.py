@@ -14,11 +14,12 @@ from typing import Any
 from shardstore import Clock
 from shardstore.evm._live.block_audit import BlockAudit
 from shardstore.evm._live.headers import LAG_RETRIES, Branch, Headers, View, header_call, header_of
+from shardstore.evm._live.json_bodies import Call
 from shardstore.evm._live.pruning import PruningProbe
 from shardstore.evm._live.query import Query
 from shardstore.evm._live.refusals import Cause, Refused, Unsettled
 from shardstore.evm._live.replies import Finds, finds_of
-from shardstore.evm._live.rpc import Call, Need, Rpc
+from shardstore.evm._live.rpc import Need, Rpc
 from shardstore.evm._live.tasks import together
 
 MARGIN_SECONDS = 300

@@ -1,5 +1,6 @@
 """Reads and merges the replies to `eth_getLogs`, keeping each block's logs in the node's order."""
 
+from binascii import unhexlify
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -7,9 +8,11 @@ from itertools import chain, groupby, repeat
 from operator import itemgetter, lt
 from typing import Any, NamedTuple
 
+import msgspec
 from eth_hash.auto import keccak
 
 from shardstore.evm import _values
+from shardstore.evm._live.json_bodies import UsualLog
 from shardstore.evm._live.refusals import Unsettled
 from shardstore.evm._log import Log
 
@@ -28,8 +31,10 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "transactionHash": _values.word,
 }
 _OPTIONAL = ("blockHash", "transactionIndex", "transactionHash")
-_fields = itemgetter(*_FIELDS)
+_NOT_LOGS = "the reply to eth_getLogs is not a list of logs"
 _ordinal = itemgetter(0)
+# Their fields are gone over several times, which is much quicker while the processor's cache holds them.
+_LOGS_AT_ONCE = 256
 
 
 class Found(NamedTuple):
@@ -42,6 +47,25 @@ class Found(NamedTuple):
 
 Finds = dict[int, Found]
 """By block number. A block without logs is left out."""
+
+
+class _Rows(NamedTuple):
+    """A reply's logs, each with its block's number, hash and time. The times are as they came."""
+
+    logs: list[Log]
+    numbers: list[int]
+    ids: list[str | None]
+    times: list[Any]
+
+    def add(self, *columns: Sequence[Any]) -> None:
+        """Takes each of `_FIELDS` in its normal form, and then the times."""
+        numbers, ids, addresses, topics, data, indexes, places, hashes, times = columns
+        ordinals = [index + 1 for index in indexes]
+        fields = zip(ordinals, addresses, topics, data, indexes, places, hashes, strict=True)
+        self.logs.extend(map(tuple.__new__, repeat(Log), fields))
+        self.numbers.extend(numbers)
+        self.ids.extend(ids)
+        self.times.extend(times)
 
 
 def _are_plain(texts: Sequence[str], size: int) -> bool:
@@ -59,33 +83,53 @@ def _plain_numbers(texts: Sequence[str]) -> list[int]:
     return list(map(values.__getitem__, texts))
 
 
-def _plain_columns(reply: list[Any]) -> Sequence[Sequence[Any]] | None:
-    """The fields in the spelling of nearly every node, or `None` for any other."""
+def _plain_rows(reply: list[Any]) -> _Rows | None:
+    """If all are in the spelling of nearly every node."""
+    rows = _Rows([], [], [], [])
     with suppress(KeyError, TypeError, ValueError):
-        numbers, ids, addresses, topics, data, indexes, places, hashes = zip(
-            *map(_fields, reply), strict=True
-        )
-        if (
-            _are_plain([*set(ids), *hashes, *chain.from_iterable(topics)], 66)
-            and _are_plain(addresses, 42)
-            and max(map(len, topics)) <= _values.TOPICS_MAX
-            and {text[:2] for text in data} == {"0x"}
-        ):
-            return (
+        usual = reply if type(reply[0]) is UsualLog else msgspec.convert(reply, list[UsualLog])
+        for start in range(0, len(usual), _LOGS_AT_ONCE):
+            numbers, ids, addresses, topics, data, indexes, places, hashes, times, removed = zip(
+                *map(msgspec.structs.astuple, usual[start : start + _LOGS_AT_ONCE]), strict=True
+            )
+            if not (
+                _are_plain([*set(ids), *hashes, *chain.from_iterable(topics)], 66)
+                and _are_plain(addresses, 42)
+                and max(map(len, topics)) <= _values.TOPICS_MAX
+                and all(map(str.startswith, data, repeat("0x")))
+                and not any(removed)
+            ):
+                return None
+            rows.add(
                 _plain_numbers(numbers),
                 ids,
                 addresses,
-                list(map(tuple, topics)),
-                [bytes.fromhex(text[2:]) for text in data],
+                topics,
+                [unhexlify(text[2:]) for text in data],
                 _plain_numbers(indexes),
                 _plain_numbers(places),
                 hashes,
+                times,
             )
+        return rows
     return None
 
 
-def _value(log: dict[str, Any], at: int, name: str, read: Callable[[Any], Any]) -> Any:
-    value = log.get(name)
+def _any_rows(reply: list[Any]) -> _Rows:
+    logs = [msgspec.to_builtins(log) if type(log) is UsualLog else log for log in reply]
+    if not all(type(log) is dict and "topics" in log for log in logs):
+        raise Unsettled(_NOT_LOGS)
+    logs = [log for log in logs if log.get("removed") is not True]
+    columns = [
+        [_value(log.get(name), at, name, read) for at, log in enumerate(logs)]
+        for name, read in _FIELDS.items()
+    ]
+    rows = _Rows([], [], [], [])
+    rows.add(*columns, [log.get("blockTimestamp") for log in logs])
+    return rows
+
+
+def _value(value: object, at: int, name: str, read: Callable[[Any], Any]) -> Any:
     try:
         return None if name in _OPTIONAL and value in (None, "", "0x") else read(value)
     except _values.BadValue as error:
@@ -97,30 +141,24 @@ def _value(log: dict[str, Any], at: int, name: str, read: Callable[[Any], Any]) 
 
 def finds_of(reply: Any, first: int, last: int) -> Finds:
     """The logs of a reply for the blocks from `first` to `last`."""
-    if not isinstance(reply, list) or not all(type(log) is dict and "topics" in log for log in reply):
-        raise Unsettled("the reply to eth_getLogs is not a list of logs")
-    reply = [log for log in reply if log.get("removed") is not True]
+    if not isinstance(reply, list):
+        raise Unsettled(_NOT_LOGS)
     if not reply:
         return {}
-    numbers, ids, addresses, topics, data, indexes, places, hashes = _plain_columns(reply) or [
-        [_value(log, at, name, read) for at, log in enumerate(reply)] for name, read in _FIELDS.items()
-    ]
-    rows = zip(
-        [index + 1 for index in indexes], addresses, topics, data, indexes, places, hashes, strict=True
-    )
-    logs: list[Log] = list(map(tuple.__new__, repeat(Log), rows))
+    logs, numbers, ids, times = _plain_rows(reply) or _any_rows(reply)
     finds: Finds = {}
     stop = 0
     for (number, block_id), run in groupby(zip(numbers, ids, strict=True)):
         start, stop = stop, stop + len(list(run))
-        if number not in finds:
+        if (found := finds.get(number)) is None:
             # Newer nodes put the time on each log. Some of them give zero.
-            has_time = reply[start].get("blockTimestamp") not in (None, "", "0x0")
-            time = _value(reply[start], start, "blockTimestamp", _time) if has_time else 0
-            finds[number] = Found(block_id, time, [])
-        if block_id is None or block_id != finds[number].id or not first <= number <= last:
+            has_time = times[start] not in (None, "", "0x0")
+            time = _value(times[start], start, "blockTimestamp", _time) if has_time else 0
+            found = finds[number] = tuple.__new__(Found, (block_id, time, logs[start:stop]))
+        else:
+            found.logs.extend(logs[start:stop])
+        if block_id is None or block_id != found.id or not first <= number <= last:
             raise Unsettled(f"the logs given for block {number} do not fit its header or the range")
-        finds[number].logs.extend(logs[start:stop])
     for found in finds.values():
         if len(found.logs) > 1 and not _is_in_order(found.logs):
             found.logs[:] = _repaired(found.logs)
@@ -162,8 +200,10 @@ def _repaired(logs: list[Log]) -> list[Log]:
     return sorted(dict.fromkeys(logs), key=_place)
 
 
-def merged(answers: Iterable[Finds]) -> Finds:
+def merged(answers: Sequence[Finds]) -> Finds:
     """The logs of several queries, each once."""
+    if len(answers) == 1:
+        return answers[0]
     finds: Finds = {}
     parts: dict[int, list[list[Log]]] = {}
     for answer in answers:

@@ -1,7 +1,6 @@
 """JSON-RPC calls to one URL, which outlast a provider's passing troubles."""
 
 import asyncio
-import json
 import logging
 import math
 import random
@@ -19,6 +18,7 @@ import httpx
 
 from shardstore.errors import UnavailableError
 from shardstore.evm._live.endpoint import Endpoint
+from shardstore.evm._live.json_bodies import Call, reply_to, request_body
 from shardstore.evm._live.limit import Limit
 from shardstore.evm._live.refusals import Cause, Denied, Refused, cause_of
 from shardstore.evm._live.tasks import together
@@ -38,8 +38,6 @@ _BATCHES_PER_SECOND_MIN = 20
 _METHOD_NOT_FOUND = -32601
 _ANSWERS = (Cause.EXECUTION, Cause.NULL_ROUND, Cause.MISSING)
 _PASSING = (Cause.RATE, Cause.OUTAGE)
-
-Call = tuple[str, Sequence[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +85,18 @@ def _retry_after_seconds(response: httpx.Response) -> float:
 
 def _is_unanswered(result: object) -> bool:
     return isinstance(result, Refused) and result.cause not in _ANSWERS
+
+
+def _plain_results(replies: list[Any], count: int) -> list[Any] | None:
+    """Those of a batch that is answered in order, and without any error."""
+    with suppress(KeyError, TypeError):
+        results = [
+            one["result"]
+            for number, one in enumerate(replies, 1)
+            if type(given := one["id"]) is int and given == number and "error" not in one
+        ]
+        return results if len(results) == len(replies) == count else None
+    return None
 
 
 class Rpc:
@@ -210,24 +220,20 @@ class Rpc:
             if rate := self.manners.requests_per_second:
                 self._quiet_until = time.monotonic() + calls / (rate * _SHARE_OF_RATE)
 
-    async def _exchange(self, calls: Sequence[Call]) -> tuple[httpx.Response, bytearray]:
-        body = [
-            {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
-            for number, (method, params) in enumerate(calls, 1)
-        ]
+    async def _exchange(self, calls: Sequence[Call]) -> tuple[httpx.Response, bytes]:
         async with self._slots:
             await self._take_turn(len(calls))
-            content = bytearray()
+            parts, size = [], 0
             try:
                 async with asyncio.timeout(self.manners.timeout_seconds):
-                    request = self.endpoint.request(self._client, body if len(body) > 1 else body[0])
+                    request = self.endpoint.request(self._client, request_body(calls))
                     async with aclosing(await self._client.send(request, stream=True)) as response:
                         async for part in response.aiter_bytes():
-                            content += part
-                            if len(content) > REPLY_BYTES_MAX:
+                            parts.append(part)
+                            if (size := size + len(part)) > REPLY_BYTES_MAX:
                                 problem = f"the reply is too large, over {REPLY_BYTES_MAX // 2**20} MiB"
                                 raise Refused(problem, Cause.TOO_LARGE)
-                return response, content
+                return response, b"".join(parts)
             except TimeoutError:
                 trouble = _Trouble(f"no reply in {self.manners.timeout_seconds:g} s")
                 trouble.is_timeout = True
@@ -237,13 +243,14 @@ class Rpc:
         raise trouble
 
     def _results(
-        self, calls: Sequence[Call], need: Need, as_one: bool, response: httpx.Response, content: bytearray
+        self, calls: Sequence[Call], need: Need, as_one: bool, response: httpx.Response, content: bytes
     ) -> list[Any]:
-        reply: Any = None
-        with suppress(ValueError, RecursionError):
-            reply = json.loads(content)
+        reply = reply_to(calls, content)
         method, status = calls[0][0], response.status_code
         if len(calls) > 1 and isinstance(reply, list):
+            if status == 200 and (plain := _plain_results(reply, len(calls))):
+                self._has_answered = True
+                return plain
             by_id = {str(one.get("id")): one for one in reply if isinstance(one, dict)}
             results = [
                 self._result(call[0], by_id.get(str(number)), response)

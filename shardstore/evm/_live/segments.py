@@ -125,7 +125,9 @@ class Fetcher:
         view.branch.check(finds)
         given = {clock.number: clock for clock in [*clocks, *bounds[-1:]]}
         for number, found in finds.items():
-            if given.setdefault(number, Clock(number, found.timestamp, found.id)).id != found.id:
+            if number not in given:
+                given[number] = Clock(number, found.timestamp, found.id)
+            elif given[number].id != found.id:
                 raise Unsettled(f"the logs given for block {number} do not fit its header or the range")
         if bounds and bounds[0].number in given:
             given[bounds[0].number] = bounds[0]
@@ -143,9 +145,9 @@ class Fetcher:
     async def _clocks(self, draft: _Draft, numbers: Iterable[int]) -> list[Clock]:
         """Those of the blocks that exist."""
         numbers, cached = list(dict.fromkeys(numbers)), draft.cached_clocks
-        cached |= await self.archive.clocks(number for number in numbers if number not in cached)
-        headers = await draft.view.branch.get(number for number in numbers if number not in cached)
-        return [*filter(None, map(cached.get, numbers)), *(header.clock for header in headers)]
+        cached |= await self.archive.clocks([number for number in numbers if number not in cached])
+        headers = await draft.view.branch.get([number for number in numbers if number not in cached])
+        return [*filter(None, map(cached.get, numbers)), *[header.clock for header in headers]]
 
     async def _bounds(self, draft: _Draft) -> list[Clock]:
         """The first and the last block that exist, if any does."""

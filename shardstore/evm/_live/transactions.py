@@ -9,9 +9,10 @@ import msgpack
 from shardstore import Clock
 from shardstore.evm import _values
 from shardstore.evm._live.cache import Cache
+from shardstore.evm._live.json_bodies import Call
 from shardstore.evm._live.node import Node
 from shardstore.evm._live.refusals import Refused
-from shardstore.evm._live.rpc import Call, Need
+from shardstore.evm._live.rpc import Need
 
 
 class Transaction(NamedTuple):
