@@ -21,7 +21,7 @@ from shardstore._cli.running import Interruption, run_async
 from shardstore._cli.source_flags import source_flags, source_options
 from shardstore._cli.terminal import say
 from shardstore._core.shards.routing import SHARDS_MAX
-from shardstore._node.outputs import SinkPlan, feeding
+from shardstore._node.outputs import Opener, SinkPlan, ending_quietly_if_stopped, feeding, waiting_out_outages
 from shardstore._node.plans import SourcePlan, needs_locations
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
@@ -106,6 +106,7 @@ def run_command(
 async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], options: _Options) -> int:
     interruption = Interruption()
     async with AsyncExitStack() as stack:
+        stack.enter_context(ending_quietly_if_stopped())
         client = await _dask_client(stack, options.cluster) if options.cluster else None
         placement: Any = client if options.placement == "cluster" else options.placement
         depth = {} if options.undo_blocks is None else {"undo_blocks": options.undo_blocks}
@@ -118,7 +119,7 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
                 **depth,
             )
         )
-        outputs = [sink.open(db) for sink in sinks]
+        outputs: list[Opener] = [waiting_out_outages(sink, db, interruption.stopping) for sink in sinks]
         if options.deltas is not None:
             outputs.append(open_deltas(options.deltas, db, options.state, options.new_items))
         on_event = await stack.enter_async_context(feeding(outputs))

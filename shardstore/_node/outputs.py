@@ -1,16 +1,27 @@
 """Feeds several outputs from one database, so that one that fails costs the others nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from shardstore import Commit, Database, Entity, ShardstoreError, UnavailableError, Undo, sinks
+from shardstore._api.database import engine_of
 from shardstore._node.backoff import Backoff
 from shardstore._pipeline.courier import OnEvent
 from shardstore._system.log import logger
 from shardstore.sinks._names import checked_prefix
 from shardstore.sinks._sink import Sink
+
+T = TypeVar("T")
 
 _LAST_STEP_SECONDS = 10
 
@@ -33,8 +44,67 @@ class SinkPlan:
         )
 
 
+class _StoppedWaitingError(Exception):
+    pass
+
+
+@contextmanager
+def ending_quietly_if_stopped() -> Iterator[None]:
+    """Goes around a run with `waiting_out_outages`. To be stopped during an outage is no failure."""
+    try:
+        yield
+    except _StoppedWaitingError as error:
+        log.warning("a sink lacks the last blocks. With --state, the next run writes them", reason=str(error))
+
+
+class _Patient:
+    """Tries a sink again for as long as it is down, or until `stopping` is set."""
+
+    sink: Sink
+
+    def __init__(self, db: Database, stopping: asyncio.Event) -> None:
+        self._status = engine_of(db).status
+        self._stopping = stopping
+        self._backoff = Backoff()
+
+    async def apply(self, event: Commit | Undo) -> None:
+        await self.insist(partial(self.sink.apply, event))
+
+    async def _catch_up(self) -> None:
+        await self.sink._catch_up()
+
+    async def insist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            try:
+                return await attempt()
+            except UnavailableError as error:
+                if self._status.stopped is not None:
+                    raise
+                if not self._stopping.is_set():
+                    log.error(
+                        "indexing paused", reason=str(error), retry_seconds=self._backoff.next_seconds()
+                    )
+                    await self._backoff.wait(self._stopping)
+                if self._stopping.is_set():
+                    raise _StoppedWaitingError(str(error)) from None
+
+
 @asynccontextmanager
-async def feeding(outputs: Sequence[AbstractAsyncContextManager[Sink]]) -> AsyncIterator[OnEvent | None]:
+async def waiting_out_outages(
+    plan: SinkPlan, db: Database, stopping: asyncio.Event
+) -> AsyncIterator[_Patient]:
+    """The run waits with the sink, which therefore misses nothing, even where the state is only in memory."""
+    async with AsyncExitStack() as stack:
+        patient = _Patient(db, stopping)
+        patient.sink = await patient.insist(lambda: stack.enter_async_context(plan.open(db)))
+        yield patient
+
+
+Opener = AbstractAsyncContextManager[Sink | _Patient]
+
+
+@asynccontextmanager
+async def feeding(outputs: Sequence[Opener]) -> AsyncIterator[OnEvent | None]:
     """Gives a run's `on_event`. If an output fails the run, the others still get all that was committed."""
     async with AsyncExitStack() as stack:
         working = [await stack.enter_async_context(output) for output in outputs]
