@@ -13,7 +13,7 @@ from shardstore._api.events import Commit, Undo
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store, shape_of
 from shardstore._model.values.json_fields import with_integers_as_text
-from shardstore._model.values.shapes import Many
+from shardstore._model.values.shapes import FieldType, Many
 
 _EXACT_IN_A_DOUBLE = 2**53
 _ITEMS_PER_PIECE = 1024
@@ -24,11 +24,15 @@ def json_value(store: Store[Any], value: Any) -> Any:
     if value is None:
         return None
     if (shape := shape_of(store)) is not None:
-        return _plain(
-            with_integers_as_text(Many(shape) if store.policy == "append" else shape, value), math.inf
-        )
+        return json_field(Many(shape) if store.policy == "append" else shape, value)
     convert = str if store.value_type == "bigint" else int if store.value_type == "int64" else _plain
     return [convert(item) for item in value] if store.policy == "append" else convert(value)
+
+
+def json_field(kind: FieldType, value: Any) -> Any:
+    """A value of this type; that of a plain record is "record"."""
+    is_plain = kind in ("record", Many("record"))
+    return _plain(with_integers_as_text(kind, value), _EXACT_IN_A_DOUBLE if is_plain else math.inf)
 
 
 def _plain(value: Any, text_from: float = _EXACT_IN_A_DOUBLE) -> Any:

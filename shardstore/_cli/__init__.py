@@ -24,7 +24,7 @@ _MODULES = {
     "verify": "upkeep",
     "undo": "upkeep",
     "backup": "upkeep",
-    "export": "exchange",
+    "export": "export",
     "import": "exchange",
 }
 # With Python's 700, the logs that are fetched ahead are searched for cycles again and again.

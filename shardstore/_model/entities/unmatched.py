@@ -17,6 +17,9 @@ class Unmatched:
     def __contains__(self, part: Part) -> bool:
         return part in self._misses
 
+    def has_any_of(self, store: Store[Any]) -> bool:
+        return any(part.store is store for part in self._misses)
+
     def matched(self, part: Part) -> None:
         self._misses.pop(part, None)
 

@@ -59,7 +59,7 @@ class EntityTable:
             ) as pages:
                 async for page in pages:
                     await self._apply({store.name: KeyChanges(page, set(page), [], [], len(page))})
-            if any(part in self._unmatched for part in self.layout.parts if part.store is store):
+            if self._unmatched.has_any_of(store):
                 await self._warn_of_unmatched(store, await _count(view[store.name].scan(limit=MANY_KEYS)))
 
     async def _apply(self, by_store: dict[str, KeyChanges]) -> None:
