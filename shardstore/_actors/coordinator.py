@@ -141,12 +141,15 @@ class Coordinator:
             ledger.combined(own, recovered, -1)
             for own, recovered in zip(self.shards.counts(), self._recovered_writes, strict=True)
         ]
+        report = ledger.report(self._layout.schemas, counts, self.shards.mailbox_depths())
+        for name, store in report["stores"].items():
+            store["stale"] = name in self.notes.get("stale", ())
         return {
             "head": None if head is None else head.number,
             "position": self.history.position,
             "undoable_blocks": self.history.chain.depth(),
             "queued_blocks": len(self._queue.pending),
-            **ledger.report(self._layout.schemas, counts, self.shards.mailbox_depths()),
+            **report,
         }
 
     async def digest(self) -> str:

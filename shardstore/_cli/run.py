@@ -13,6 +13,7 @@ from rich.console import Console
 import shardstore
 from shardstore._api.database import Database
 from shardstore._api.opening import DEFAULT_SHARDS
+from shardstore._cli.change_flags import change_flags
 from shardstore._cli.deltas import check_deltas_file, open_deltas
 from shardstore._cli.progress import print_summary, showing_progress
 from shardstore._cli.queries import new_items_option
@@ -22,9 +23,9 @@ from shardstore._cli.source_flags import source_flags, source_options
 from shardstore._cli.terminal import say
 from shardstore._core.shards.routing import SHARDS_MAX
 from shardstore._node.outputs import Opener, SinkPlan, ending_quietly_if_stopped, feeding, waiting_out_outages
-from shardstore._node.plans import SourcePlan, needs_locations
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
+from shardstore._pipeline.source_plan import SourcePlan, needs_locations
 from shardstore.errors import InputError, UnavailableError
 
 _count = click.IntRange(0)
@@ -40,6 +41,7 @@ class _Options:
     cluster: str | None
     deltas: str | None
     new_items: bool
+    accept_changes: bool
 
 
 @click.command("run")
@@ -48,6 +50,7 @@ class _Options:
 @click.option(
     "--state", metavar="DIR", type=click.Path(path_type=Path), help="Keep the state here, and resume."
 )
+@change_flags
 @click.option("--shards", type=click.IntRange(1, SHARDS_MAX), default=DEFAULT_SHARDS, show_default=True)
 @click.option(
     "--placement", type=click.Choice(["tasks", "processes", "cluster"]), default="tasks", show_default=True
@@ -119,6 +122,7 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
                 **depth,
             )
         )
+        await plan.settle_changes(db, options.accept_changes)
         outputs: list[Opener] = [waiting_out_outages(sink, db, interruption.stopping) for sink in sinks]
         if options.deltas is not None:
             outputs.append(open_deltas(options.deltas, db, options.state, options.new_items))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from shardstore._cli.change_flags import change_flags
 from shardstore._cli.reporting import configure_logs
 from shardstore._cli.running import Interruption, run_async
 from shardstore._node.config import Config
@@ -12,11 +13,12 @@ from shardstore._node.node import Node
 
 @click.command("serve")
 @click.argument("config", metavar="CONFIG.toml", type=click.Path(path_type=Path))
-def serve_command(config: Path) -> None:
+@change_flags
+def serve_command(config: Path, accept_changes: bool) -> None:
     """Run a node. Ctrl-C or SIGTERM commits what is queued, then stops it."""
     configure_logs()
 
     async def serve() -> None:
-        await Node(Config(config)).serve(Interruption().stopping)
+        await Node(Config(config), accepts_changes=accept_changes).serve(Interruption().stopping)
 
     run_async(serve())

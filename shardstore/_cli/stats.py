@@ -27,6 +27,12 @@ def plain_table(left: list[str], right: list[str]) -> Table:
     return table
 
 
+def stale_lines(stats: dict[str, Any]) -> list[str]:
+    names = ", ".join(name for name, store in stats["stores"].items() if store.get("stale"))
+    remedy = "They mix the results of two versions of the pipeline. Run it with --rebuild."
+    return [f"stale: {names}. {remedy}"] if names else []
+
+
 def _rendered(stats: dict[str, Any], has_writes: bool, rate: str) -> Group:
     stores = plain_table(["store", "policy", "type"], ["keys", "size", "limit"])
     for name, store in stats["stores"].items():
@@ -43,7 +49,8 @@ def _rendered(stats: dict[str, Any], has_writes: bool, rate: str) -> Group:
             str(number), f"{shard['keys']:,}", size_text(shard["bytes"]), *(writes if has_writes else [])
         )
     head = "no blocks yet" if stats["head"] is None else f"head {stats['head']}"
-    return Group(Text(f"{head}, {stats['undoable_blocks']} can be undone{rate}"), stores, shards)
+    lines = [f"{head}, {stats['undoable_blocks']} can be undone{rate}", *stale_lines(stats)]
+    return Group(*(Text(printable(line)) for line in lines), stores, shards)
 
 
 @click.command("stats")

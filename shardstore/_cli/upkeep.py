@@ -8,6 +8,7 @@ import click
 import shardstore
 from shardstore._api.database import Database
 from shardstore._cli.running import run_async
+from shardstore._cli.stats import stale_lines
 from shardstore._cli.targets import Target, with_target
 from shardstore._cli.terminal import say
 from shardstore._storage.folders import back_up
@@ -34,7 +35,10 @@ def verify_command(folder: str) -> None:
 
     async def verify() -> None:
         async with Target(str(_folder(folder))).open(thorough=True) as db:
-            say(f"ok: {_head_text(db)}, {(await db.stats())['keys']:,} keys, digest {await db.digest()}")
+            stats = await db.stats()
+            say(f"ok: {_head_text(db)}, {stats['keys']:,} keys, digest {await db.digest()}")
+            for line in stale_lines(stats):
+                say(line)
 
     run_async(verify())
 

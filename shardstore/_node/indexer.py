@@ -13,11 +13,11 @@ from shardstore._model.sources import FileSource
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
 from shardstore._node.outputs import SinkPlan, feeding, follow
-from shardstore._node.plans import SourcePlan, needs_locations
 from shardstore._node.threaded import in_thread
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
 from shardstore._pipeline.runner import Run
+from shardstore._pipeline.source_plan import SourcePlan, needs_locations
 from shardstore._system.log import logger
 from shardstore.errors import InputError, UnavailableError
 
@@ -43,7 +43,7 @@ class Indexer:
                 "workers", "workers run a pipeline's handlers. Name a pipeline, or remove this."
             )
         self.stores = config.stores() if self.pipeline is None else self.pipeline.stores
-        self._source = None if self.pipeline is None else _source_plan(config, self.pipeline)
+        self.source = None if self.pipeline is None else _source_plan(config, self.pipeline)
         entities = () if self.pipeline is None else self.pipeline.entities
         self._sinks = [_sink_plan(config, at, entities) for at in range(len(document.sinks))]
         self._workers = document.workers
@@ -61,12 +61,12 @@ class Indexer:
                     await backoff.wait(stopping)
 
     async def _index(self, db: Database, stopping: asyncio.Event) -> None:
-        assert self._source is not None
+        assert self.source is not None
         async with AsyncExitStack() as stack:
             on_event = await stack.enter_async_context(feeding([plan.open(db) for plan in self._sinks]))
-            run = self._source.prepare(db, self._workers, on_event)
+            run = self.source.prepare(db, self._workers, on_event)
             stack.callback(asyncio.create_task(_stop_when(stopping, run)).cancel)
-            source = await stack.enter_async_context(self._source.open(db))
+            source = await stack.enter_async_context(self.source.open(db))
             is_read_by_workers = self._workers and isinstance(source, FileSource)
             if not isinstance(source, AsyncIterable) and not is_read_by_workers:
                 source = await stack.enter_async_context(aclosing(in_thread(source)))

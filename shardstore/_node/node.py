@@ -23,8 +23,9 @@ log = logger(__name__)
 
 
 class Node:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, accepts_changes: bool = False) -> None:
         self._config = config
+        self._accepts_changes = accepts_changes
         document = config.document
         self._hub = Hub(Access(config), document.limits)
         self._addresses = {"listen": config.address("listen", document.listen)}
@@ -61,6 +62,8 @@ class Node:
 
     async def _serve_database(self, database: Running, listen: "_Listening", stopping: asyncio.Event) -> None:
         engine, hub, db = database.engine, self._hub, Database(database.engine)
+        if self._indexer.source is not None:
+            await self._indexer.source.settle_changes(db, self._accepts_changes)
         hub.database = database
         event = "recovered" if listen.started else "serving"
         await listen.start()

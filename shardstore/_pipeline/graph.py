@@ -1,7 +1,7 @@
 """Modules, and the order that their parameters put them in."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -20,6 +20,7 @@ class Module:
     name: str
     function: Callable[..., Any]
     store: Store[Any] | None
+    version: int | str | None = None
 
     @property
     def is_async(self) -> bool:
@@ -64,6 +65,15 @@ def ordered_steps(modules: dict[str, Module]) -> list[Step]:
     for name in modules:
         visit(name, [])
     return list(ordered.values())
+
+
+def upstream_of(steps: list[Step], names: Iterable[str], given: Collection[str] = ()) -> list[Step]:
+    """The named modules and all that they need, but for what only the `given` ones need."""
+    needed = set(names)
+    for step in reversed(steps):
+        if step.module.name in needed and step.module.name not in given:
+            needed.update(step.inputs)
+    return [step for step in steps if step.module.name in needed]
 
 
 def split_early(steps: list[Step]) -> tuple[list[Step], list[Step]]:

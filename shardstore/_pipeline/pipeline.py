@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from shardstore._api.database import Database
+from shardstore._api.database import Database, engine_of
 from shardstore._model.checks import shown
 from shardstore._model.entities.declaration import Columns, Entity, Indexes, StoreName
 from shardstore._model.entities.layout import layouts_of
 from shardstore._model.store import DEFAULT_MAX_BYTES, Store
 from shardstore._model.window import Window
 from shardstore._pipeline.chain_run import ChainRun
+from shardstore._pipeline.change.fingerprints import Selection, fingerprints_of
+from shardstore._pipeline.change.record import Comparison
 from shardstore._pipeline.courier import OnEvent
 from shardstore._pipeline.graph import GIVEN, Module, Step, first_taking_chain, ordered_steps
 from shardstore._pipeline.runner import Run, RunResult
-from shardstore._pipeline.sources import Source, SourceMaker, checked_maker, resumed_on
+from shardstore._pipeline.source_plan import declared_selection
+from shardstore._pipeline.sources import Source, SourceMaker, check_source, checked_maker, resumed_on
 from shardstore.errors import InputError
 
 if TYPE_CHECKING:
     from distributed import Client
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
+Version = int | str | None
 
 
 class Pipeline:
@@ -34,22 +38,36 @@ class Pipeline:
 
     `source` is what the command line and the node index: an `evm.Source`, or any callable that gives a source
     when called as `source(locations, history, **options)`, with only the options that were given.
+
+    A folder knows which code filled each store. Where that has changed, a run with `on_change="warn"` marks
+    the store as stale and goes on, and one with `"stop"` raises `StateError`. `rebuild` mends it.
     """
 
-    def __init__(self, source: SourceMaker | None = None) -> None:
+    def __init__(
+        self, source: SourceMaker | None = None, *, on_change: Literal["warn", "stop"] = "warn"
+    ) -> None:
+        if on_change not in ("warn", "stop"):
+            raise InputError(f'on_change must be "warn" or "stop", not {shown(on_change)}.')
+        self.on_change = on_change
         self.source = None if source is None else checked_maker(source)
         self._modules: dict[str, Module] = {}
+        self._fingerprints: dict[str, str] = {}  # of each module, as at its first run
         self._entities: dict[str, Entity] = {}
 
     @overload
-    def map(self, function: Handler, /, *, name: str | None = None) -> Handler: ...
+    def map(self, function: Handler, /, *, name: str | None = None, version: Version = None) -> Handler: ...
     @overload
-    def map(self, /, *, name: str | None = None) -> Callable[[Handler], Handler]: ...
-    def map(self, function: Handler | None = None, /, *, name: str | None = None) -> Any:
-        """Declare a module that computes a value. The function is returned unchanged."""
+    def map(self, /, *, name: str | None = None, version: Version = None) -> Callable[[Handler], Handler]: ...
+    def map(
+        self, function: Handler | None = None, /, *, name: str | None = None, version: Version = None
+    ) -> Any:
+        """Declare a module that computes a value. The function is returned unchanged.
+
+        Give another `version` after a change that the code does not show.
+        """
 
         def declare(function: Handler) -> Handler:
-            return self._add(Module(_name_of(function, name), function, None), function)
+            return self._add(Module(_name_of(function, name), function, None, version), function)
 
         return declare if function is None else declare(function)
 
@@ -63,8 +81,12 @@ class Pipeline:
         max_bytes: int | None = DEFAULT_MAX_BYTES,
         keep_closed: bool = False,
         keep_history: bool = False,
+        version: Version = None,
     ) -> Callable[[Handler], Handler]:
-        """Declare a module that writes the store of its name. The function is returned unchanged."""
+        """Declare a module that writes the store of its name. The function is returned unchanged.
+
+        Give another `version` after a change that the code does not show.
+        """
         if callable(policy):
             raise InputError('@pipeline.store needs its arguments, as in @pipeline.store("add", "bigint").')
 
@@ -78,7 +100,7 @@ class Pipeline:
                 keep_closed=keep_closed,
                 keep_history=keep_history,
             )
-            return self._add(Module(store.name, function, store), function)
+            return self._add(Module(store.name, function, store, version), function)
 
         return declare
 
@@ -135,7 +157,14 @@ class Pipeline:
         If a handler raises, every block before it is committed. If the run is cancelled, the blocks that
         it queued still commit, but `on_event` may not hear of them.
         """
-        return await self._prepare(db, workers, on_event, rpc).over(resumed_on(db, source))
+        run = self._prepare(db, workers, on_event, rpc)
+        check_source(source)
+        await self._comparison(declared_selection(self.source)).settle(engine_of(db), self.on_change)
+        return await run.over(resumed_on(db, source))
+
+    def _comparison(self, selection: Selection) -> Comparison:
+        steps = self._steps()
+        return Comparison(steps, fingerprints_of(steps, self._fingerprints), selection)
 
     def _prepare(
         self, db: Database, workers: object, on_event: OnEvent | None, rpc: object, **rpc_options: Any
@@ -157,6 +186,10 @@ class Pipeline:
         if module.name in GIVEN:
             raise InputError(
                 f"{module.place()}: that name is taken by a parameter. Rename it, or pass name=."
+            )
+        if not isinstance(module.version, Version):
+            raise InputError(
+                f"{module.place()}: version must be an integer or text, not {shown(module.version)}."
             )
         if (earlier := self._modules.get(module.name)) is not None:
             raise InputError(

@@ -1,17 +1,24 @@
-"""A pipeline's source and the node of its `chain`, as `shardstore run` and a node's `[source]` give them."""
+"""A pipeline's source and the node of its `chain`, as flags, a config or `rebuild` give them."""
+
+from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
-from shardstore import evm
-from shardstore._api.database import Database
+from shardstore._api.database import Database, engine_of
+from shardstore._pipeline.change.describing import digest_of
+from shardstore._pipeline.change.fingerprints import Selection
+from shardstore._pipeline.change.record import Comparison
 from shardstore._pipeline.courier import OnEvent
+from shardstore._pipeline.evm_side import evm_side
 from shardstore._pipeline.graph import first_taking_chain
-from shardstore._pipeline.pipeline import Pipeline
 from shardstore._pipeline.runner import Run
 from shardstore._pipeline.sources import Source, check_options, check_source, resumed_on, takes_option
 from shardstore.errors import InputError
+
+if TYPE_CHECKING:
+    from shardstore._pipeline.pipeline import Pipeline
 
 # These say how to use a node, so they hold for the one that answers calls too.
 _NODE_OPTIONS = ("cache", "requests_per_second", "concurrency", "poll_seconds")
@@ -19,7 +26,14 @@ _NODE_OPTIONS = ("cache", "requests_per_second", "concurrency", "poll_seconds")
 
 def needs_locations(pipeline: Pipeline) -> bool:
     """Any other source may know by itself where to read."""
-    return pipeline.source is None or isinstance(pipeline.source, evm.Source)
+    return pipeline.source is None or evm_side().is_source(pipeline.source)
+
+
+def declared_selection(source: Any) -> Selection:
+    """What a pipeline's `source` says by itself."""
+    if source is None or not evm_side().is_source(source):
+        return Selection()
+    return Selection(digest_of(frozenset(source.filters)), source.first_block)
 
 
 class SourcePlan:
@@ -28,8 +42,8 @@ class SourcePlan:
     def __init__(
         self, pipeline: Pipeline, locations: Sequence[str], rpc: Sequence[str], options: Mapping[str, Any]
     ) -> None:
-        self._pipeline = pipeline
-        self._source = _by_options if pipeline.source is None else pipeline.source
+        self.pipeline = pipeline
+        self._source = evm_side().by_options if pipeline.source is None else pipeline.source
         self._is_evm = needs_locations(pipeline)
         self._locations = list(locations)
         self._rpc = list(rpc) or None
@@ -57,15 +71,29 @@ class SourcePlan:
         else:
             check_options(self._source, self._options)
         if self._rpc is not None:
-            evm.follow(self._rpc, **self._rpc_options)
-        elif self._is_evm and not self._is_live() and (step := first_taking_chain(self._pipeline._steps())):
+            evm_side().check_node(self._rpc, self._rpc_options)
+        elif self._is_evm and not self._is_live() and (step := first_taking_chain(self.pipeline._steps())):
             raise InputError(
                 f"{step.module.place()} takes `chain`, and files answer no calls. "
                 "Name a node with --rpc URL, or with rpc in a config's [source]."
             )
 
+    def comparison(self) -> Comparison:
+        selection = declared_selection(self.pipeline.source)
+        # Files that no source filters are read whole, whatever the options say.
+        if selection.filters is None and (self._is_live() or not self._is_evm):
+            filters: Any = self._options.get("address"), self._options.get("topics")
+            with suppress(InputError):  # another kind of source may have other addresses
+                filters = self._options.get("filters") or evm_side().filters_of(*filters)
+                filters = frozenset(filters)
+            selection = Selection(digest_of(filters))
+        return self.pipeline._comparison(selection._replace(first_block=self._options.get("first_block")))
+
+    async def settle_changes(self, db: Database, accepts: bool) -> None:
+        await self.comparison().settle(engine_of(db), "accept" if accepts else self.pipeline.on_change)
+
     def prepare(self, db: Database, workers: object, on_event: OnEvent | None) -> Run:
-        return self._pipeline._prepare(db, workers, on_event, self._rpc, **self._rpc_options)
+        return self.pipeline._prepare(db, workers, on_event, self._rpc, **self._rpc_options)
 
     @asynccontextmanager
     async def open(self, db: Database) -> AsyncIterator[Source]:
@@ -83,22 +111,3 @@ def _close_unless_running(source: Generator[Any]) -> None:
     """A thread that still waits inside it closes it afterwards."""
     if not getattr(source, "gi_running", False):
         source.close()
-
-
-def _by_options(locations: Sequence[str], history: Any, **options: Any) -> Source:
-    """The source of a pipeline that declares none."""
-    urls = [location for location in locations if "://" in location]
-    if len(urls) == len(locations):
-        return evm.follow(urls, history=history, **options)
-    if urls:
-        raise InputError("a URL cannot be combined with files. Run the files first, then the URL.")
-    address = options.pop("address", None)
-    if options.get("confirmations") == 0:
-        del options["confirmations"]
-    if options:
-        verb = "is" if len(options) == 1 else "are"
-        raise InputError(f"{' and '.join(options)} {verb} for a URL. Files are read whole.")
-    addresses = [address] if isinstance(address, str) else address or [None]
-    if len(addresses) > 1:
-        raise InputError("for files, the address fills in for a missing column. Give one at most.")
-    return evm.read_logs(*locations, address=addresses[0])
