@@ -1,6 +1,10 @@
 """ERC-20 balances, by token and holder.
 
     shardstore run examples/erc20_balances.py logs.parquet --state state --sink sqlite:///balances.db
+    sqlite3 balances.db "SELECT address, balance_exact FROM holder WHERE token = '0x...'
+                         ORDER BY balance DESC LIMIT 10"
+
+That query gives a token's top holders. In PostgreSQL, `balance` itself is exact.
 
 A key is `token:holder`, and its value is in base units. It is the holder's balance if the logs go back to
 the token's creation, and otherwise the change over them. The zero address holds minus the minted supply.
@@ -27,6 +31,7 @@ SIGNS = {
 ZERO = "0x" + "00" * 20
 
 pipeline = Pipeline()
+pipeline.entity("holder", "{token}:{address}", columns={"balance": "balances"})
 
 
 @pipeline.store("add", "bigint")

@@ -21,9 +21,9 @@ The stores free a day or an hour when it ends. `--keep-closed` keeps it in the s
 """
 
 from decimal import Context, Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from shardstore import Clock, Pipeline, Reader, Window, Writer, evm, key
+from shardstore import Clock, Int64, Pipeline, Reader, Window, Writer, evm, key
 
 FACTORY = "0x1f98431c8ad98523631ae4a59f267346ea31f984"
 # PoolCreated(address indexed token0, address indexed token1, uint24 indexed fee, int24, address pool)
@@ -51,9 +51,23 @@ MARKET_DAY = Window("UniswapDayData", seconds=86_400)
 Q96 = Decimal(2**96)
 PRICES = Context(prec=18)
 
-Record = dict[str, Any]
-
 pipeline = Pipeline()
+
+
+class Pool(NamedTuple):
+    token0: str
+    token1: str
+    fee: Int64
+    quote: str
+    created_at: Int64 | None
+
+
+class Candle(NamedTuple):
+    open: Decimal
+    high: Decimal
+    low: Decimal
+    close: Decimal
+    swaps: Int64
 
 
 class Trade(NamedTuple):
@@ -71,22 +85,22 @@ class Trade(NamedTuple):
     fee_rate: Decimal
 
 
-def pool_record(token0: str, token1: str, fee: int, created_at: int | None) -> Record:
+def pool_record(token0: str, token1: str, fee: int, created_at: int | None) -> Pool:
     quote = next((token for token in QUOTES if token in (token0, token1)), token1)
-    return {"token0": token0, "token1": token1, "fee": fee, "quote": quote, "created_at": created_at}
+    return Pool(token0, token1, fee, quote, created_at)
 
 
 def whole_tokens(amount: int | Decimal, token: str) -> Decimal:
     return Decimal(amount).scaleb(-DECIMALS.get(token, 18))
 
 
-def trade_of(swap: evm.UniswapV3Swap, pool: Record) -> Trade:
-    token0, token1 = pool["token0"], pool["token1"]
+def trade_of(swap: evm.UniswapV3Swap, pool: Pool) -> Trade:
+    token0, token1 = pool.token0, pool.token1
     amount0, amount1 = whole_tokens(abs(swap.amount0), token0), whole_tokens(abs(swap.amount1), token1)
     # Near the current price, the pool trades as if it held these reserves for each unit of liquidity.
     reserve0 = whole_tokens(Q96 / swap.sqrt_price_x96, token0)
     reserve1 = whole_tokens(swap.sqrt_price_x96 / Q96, token1)
-    if pool["quote"] == token0:
+    if pool.quote == token0:
         base, quote_amount, base_reserve, quote_reserve = token1, amount0, reserve1, reserve0
     else:
         base, quote_amount, base_reserve, quote_reserve = token0, amount1, reserve0, reserve1
@@ -94,13 +108,13 @@ def trade_of(swap: evm.UniswapV3Swap, pool: Record) -> Trade:
         ordinal=swap.ordinal,
         pool=swap.pool,
         base=base,
-        quote=pool["quote"],
+        quote=pool.quote,
         amount0=amount0,
         amount1=amount1,
         quote_amount=quote_amount,
         quote_depth=quote_reserve * swap.liquidity,
         price=PRICES.divide(quote_reserve, base_reserve),
-        fee_rate=Decimal(pool["fee"]).scaleb(-6),
+        fee_rate=Decimal(pool.fee).scaleb(-6),
     )
 
 
@@ -109,8 +123,8 @@ def swaps(events: list[evm.Log]) -> list[evm.UniswapV3Swap]:
     return [swap for swap in evm.uniswap_v3_swaps(events) if swap.sqrt_price_x96]
 
 
-@pipeline.store("set_if_not_exists", "record")
-def pools(clock: Clock, events: list[evm.Log], swaps: list[evm.UniswapV3Swap], out: Writer[Record]) -> None:
+@pipeline.store("set_if_not_exists", Pool)
+def pools(clock: Clock, events: list[evm.Log], swaps: list[evm.UniswapV3Swap], out: Writer[Pool]) -> None:
     for log in events:
         if log.address == FACTORY and log.topics[:1] == (POOL_CREATED,):
             _, token0, token1, fee = log.topics
@@ -124,7 +138,7 @@ def pools(clock: Clock, events: list[evm.Log], swaps: list[evm.UniswapV3Swap], o
 
 
 @pipeline.map
-async def trades(swaps: list[evm.UniswapV3Swap], pools: Reader[Record]) -> list[Trade]:
+async def trades(swaps: list[evm.UniswapV3Swap], pools: Reader[Pool]) -> list[Trade]:
     """Any contract can emit a `Swap`. Only those of known pools count."""
     return [
         trade_of(swap, pool)
@@ -162,19 +176,19 @@ async def volumes(
             out.add_many(trade.ordinal, [f"{period}:{measure}" for period in periods], amount)
 
 
-@pipeline.store("set", "record", windows=[DAY, HOUR])
-async def candles(clock: Clock, trades: list[Trade], out: Writer[Record]) -> None:
+@pipeline.store("set", Candle, windows=[DAY, HOUR])
+async def candles(clock: Clock, trades: list[Trade], out: Writer[Candle]) -> None:
     for trade in trades:
         price = trade.price
         for window in (DAY, HOUR):
             period = window.key(clock, trade.pool)
-            candle = await out.get(period) or {"open": price, "high": price, "low": price, "swaps": 0}
-            candle["high"], candle["low"] = max(candle["high"], price), min(candle["low"], price)
-            out.set(trade.ordinal, period, candle | {"close": price, "swaps": candle["swaps"] + 1})
+            old = await out.get(period) or Candle(price, price, price, price, swaps=0)
+            high, low = max(old.high, price), min(old.low, price)
+            out.set(trade.ordinal, period, Candle(old.open, high, low, price, old.swaps + 1))
 
 
 @pipeline.store("add", "int64", windows=[MARKET_DAY])
-def active_pools(clock: Clock, candles: Reader[Record], out: Writer[int]) -> None:
+def active_pools(clock: Clock, candles: Reader[Candle], out: Writer[int]) -> None:
     """A pool's day candle is created once, so counting the creates counts distinct pools."""
     for delta in candles.deltas.first_segment(DAY.segment).operation("create"):
         out.add(delta.ordinal, MARKET_DAY.key(clock), 1)

@@ -2,7 +2,7 @@
 
     shardstore run examples/uniswap_v3/indexer.py "$RPC_URL" --state state --cache cache
 
-README.md, beside this file, lists the stores and their keys.
+README.md, beside this file, lists the stores, their keys and the SQL tables.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from deployment import DOLLARS, FACTORY, FIRST_BLOCK
 from pool_logs import POOL_CREATED, POOL_EVENTS, PoolLogs
 from pool_prices import DEPTH_USD_MIN, DIGITS, price_of, quote_side, total, usd_values
 from pool_records import Candle, LiquidityChange, Pool, Price, Swap, Token
+from pool_tables import declare_entities
 
 from shardstore import Clock, Pipeline, Reader, Window, Writer, evm, key
 
@@ -20,6 +21,7 @@ DAY = Window("PoolDay", seconds=86_400)
 HOUR = Window("PoolHour", seconds=3_600)
 
 pipeline = Pipeline(source=evm.Source([evm.Filter(POOLS, POOL_EVENTS)], first_block=FIRST_BLOCK))
+declare_entities(pipeline)
 
 Created = list[tuple[evm.DecodedLog, Token, Token]]
 Trades = list[tuple[int, Pool, Swap]]
@@ -174,7 +176,7 @@ async def trades(clock: Clock, logs: PoolLogs, pools: Reader[Pool], usd_prices: 
     return found
 
 
-@pipeline.store("add", "bigdecimal", windows=[DAY, HOUR])
+@pipeline.store("add", "bigdecimal", windows=[DAY, HOUR], keep_closed=True)
 def volumes(clock: Clock, trades: Trades, out: Writer[Decimal]) -> None:
     for ordinal, pool, swap in trades:
         fee_rate = Decimal(pool.fee).scaleb(-6)
@@ -202,7 +204,7 @@ def totals(volumes: Reader[Decimal], values_locked: Reader[Decimal], out: Writer
         out.add(delta.ordinal, f"factory:{key.last_segment(delta.key)}", change)
 
 
-@pipeline.store("set", Candle, windows=[DAY, HOUR])
+@pipeline.store("set", Candle, windows=[DAY, HOUR], keep_closed=True)
 async def candles(clock: Clock, trades: Trades, out: Writer[Candle]) -> None:
     for ordinal, _, swap in trades:
         price = swap.price0

@@ -76,11 +76,11 @@ def test_candles_on_generated_swaps(tmp_path):
         "low": 5,
         "high": 7,
         "close": 7,
-        "liquidity": 99,
-        "net0": 30,
-        "in0": 30,
-        "net1": -12,
-        "in1": 0,
+        "liquidity": "99",
+        "net0": "30",
+        "in0": "30",
+        "net1": "-12",
+        "in1": "0",
     }
 
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
+import sqlite3
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -191,9 +193,32 @@ def test_pools_equal_the_contracts_through_reorgs_and_a_kill(market, tmp_path):
     assert read(tmp_path / "fresh").state == final
 
 
+def check_tables(market, state, file):
+    def query(statement):
+        with closing(sqlite3.connect(file)) as connection:
+            return connection.execute(statement).fetchall()
+
+    def exact(statement):
+        return {key: Decimal(value) for key, value in query(statement) if value is not None}
+
+    ticks = exact("SELECT 'tick:' || pool || ':' || tick || ':liquidity_net', liquidity_net_exact FROM tick")
+    assert ticks == {key: net for key, net in state["ticks"].items() if key.endswith("net")}
+    assert exact("SELECT 'pool:' || address || ':liquidity', liquidity_exact FROM pool") == state["liquidity"]
+    assert query("SELECT count(*) FROM swap") == [(len(state["swaps"]),)]
+    assert query("SELECT count(*) FROM (SELECT * FROM mint UNION SELECT * FROM burn)") == [
+        (len(state["mints_and_burns"]),)
+    ]
+    volume = pytest.approx(float(state["totals"]["factory:volume_usd"]))
+    for table in ("factory", "pool", "pool_day", "pool_hour"):
+        assert query(f"SELECT sum(volume_usd) FROM {table}") == [(volume,)]
+    top = query(re.search("```sql(.*?)```", INDEXER.with_name("README.md").read_text(), re.DOTALL)[1])
+    assert (top[0][0], set(top[0][1:3])) == (market.main.address, {"USD", "WETH"})
+
+
 def test_dollars_candles_and_records(market, tmp_path):
-    index(market, market.chain.url, "--state", tmp_path)
-    state, pool = read(tmp_path).state, market.main
+    index(market, market.chain.url, "--state", tmp_path / "state", "--sink", f"sqlite:///{tmp_path}/out.db")
+    state, pool = read(tmp_path / "state").state, market.main
+    check_tables(market, state, tmp_path / "out.db")
     usd_side = int(pool.token1 == market.usd)
     swaps = [swap for swap in state["swaps"].values() if swap["pool"] == pool.address]
     dollars = [Decimal(swap[f"amount{usd_side}"]) for swap in swaps]

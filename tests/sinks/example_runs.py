@@ -29,8 +29,9 @@ def real_data(name):
     return path
 
 
-async def index(pipeline, source, target):
-    async with shardstore.open(pipeline.stores) as db, sinks.open(target.url, db, keep_closed=True) as sink:
+async def index(pipeline, source, target, path=None):
+    options = {"keep_closed": True, "entities": pipeline.entities}
+    async with shardstore.open(pipeline.stores, path) as db, sinks.open(target.url, db, **options) as sink:
         await pipeline.run(db, source, on_event=sink.apply)
 
 

@@ -4,6 +4,8 @@ import ast
 import csv
 import json
 import random
+import re
+import runpy
 from collections import Counter, defaultdict
 from datetime import datetime
 from decimal import Decimal
@@ -11,10 +13,21 @@ from fractions import Fraction
 from math import isqrt
 
 import pytest
-from example_runs import SWAP, USDC, USDC_WETH, WETH, created_log, example, index, real_data, swap_log
+from example_runs import (
+    REPOSITORY,
+    SWAP,
+    USDC,
+    USDC_WETH,
+    WETH,
+    created_log,
+    example,
+    index,
+    real_data,
+    swap_log,
+)
 from sink_indexers import expected, random_transfers, transfer_log
 
-from shardstore import Clock, evm
+from shardstore import Clock, Pipeline, evm
 
 ERC20 = example("erc20_balances")
 UNISWAP = example("uniswap_analytics")
@@ -24,6 +37,10 @@ TOKEN, OTHER, POOL, THIN_POOL, ODD_POOL = (f"0x{digit * 40}" for digit in "12345
 async def rows(target, store):
     """Open and closed alike."""
     return {key: value for (key, _), value in (await target.entries(UNISWAP[store])).items()}
+
+
+async def balances(target):
+    return {f"{row['token']}:{row['address']}": row["balance"] for row in await target.rows("holder")}
 
 
 def close_to(number):
@@ -42,7 +59,7 @@ async def test_balances_of_generated_transfers(sqlite_target):
         for number, (_, moves) in enumerate(chain)
     ]
     await index(ERC20, source, sqlite_target)
-    assert await sqlite_target.live(ERC20["balances"]) == expected(chain)[0]
+    assert await balances(sqlite_target) == expected(chain)[0]
 
 
 async def test_balances_agree_with_the_transfers_that_ethereum_etl_decoded(target):
@@ -62,7 +79,39 @@ async def test_balances_agree_with_the_transfers_that_ethereum_etl_decoded(targe
             wanted[f"{WETH}:0x{log['topics'][1][26:]}"] += sign * int(log["data"], 16)
             wanted[f"{WETH}:0x{'0' * 40}"] -= sign * int(log["data"], 16)
     await index(ERC20, evm.read_logs(logs), target)
-    assert wanted and await target.live(ERC20["balances"]) == dict(wanted)
+    assert wanted and await balances(target) == dict(wanted)
+    query = re.search("```sql(.*?)```", (REPOSITORY / "docs" / "entities.md").read_text(), re.DOTALL)[1]
+    top = sorted((amount for key, amount in wanted.items() if key.startswith(WETH)), reverse=True)[:10]
+    assert [wanted[f"{WETH}:{address}"] for address, _ in await target.query(query)] == top
+
+
+async def test_candles_as_an_entity_equal_the_publishers_and_their_wide_numbers_add_up(target, tmp_path):
+    names = runpy.run_path(str(REPOSITORY / "examples" / "candles.py"))
+    pipeline = Pipeline()
+    pipeline.map(names["swaps"])
+    pipeline.store("set", names["Candle"], windows=[names["MINUTE"]], keep_closed=True)(names["candles"])
+    pipeline.entity("candle", "minute:{minute:int}:{pool}", fields=["candles"])
+    source = evm.read_logs(real_data("usdc-weth-day.logs.csv"), address=USDC_WETH)
+    await index(pipeline, source, target, tmp_path / "state")
+
+    columns = {"net0": "netAmount0", "net1": "netAmount1", "in0": "inAmount0", "in1": "inAmount1"}
+    columns |= {"open": "openTick", "low": "lowestTick", "high": "highestTick", "close": "closeTick"}
+    columns |= {"liquidity": "currentLiquidity"}
+    published = []
+    for row in csv.DictReader(real_data("usdc-weth-day.minutes.csv").read_text().splitlines()):
+        if row["inAmount0"] != "0" or row["inAmount1"] != "0":
+            start = int(datetime.fromisoformat(row["timestamp"] + "Z").timestamp())
+            cells = {name: Decimal(row[column]) for name, column in columns.items()}
+            published.append({"minute": start // 60, "pool": USDC_WETH, "starts_at": start, **cells})
+    assert len(published) == 1408 and await target.rows("candle") == published
+
+    amounts = [int(row["in1"]) for row in published]
+    assert max(amounts) > 2**64 and max(map(str, amounts)) != str(max(amounts))
+    as_held = (lambda number: pytest.approx(number, rel=1e-12)) if target.dialect == "sqlite" else int
+    assert await target.query("SELECT max(in1), sum(in1) FROM candle") == [
+        (as_held(max(amounts)), as_held(sum(amounts)))
+    ]
+    assert await target.rows("candle", "net1, minute") == sorted(published, key=lambda row: row["net1"])
 
 
 async def check_usdc_weth(target, swaps):
