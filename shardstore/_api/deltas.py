@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Generic, Literal, NamedTuple, TypeVar, overload
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 
 from shardstore._core.blocks.jobs import Applied
 from shardstore._core.schema import Schema
 from shardstore._model.checks import plain_text, shown, whole_number
+from shardstore._model.values.codec import unpack_records
 from shardstore.errors import InputError
 
 V = TypeVar("V")
@@ -93,6 +94,19 @@ class Deltas(Sequence[Delta[V]]):
 
     def __repr__(self) -> str:
         return f"Deltas({list(self)!r})"
+
+    def _as_stored(self) -> tuple[list[int], list[str], list[Any], list[Any]]:
+        """For sinks: the ordinals, keys, old values and new values. The caller must not change them."""
+        return self._applied.merged().columns()
+
+    def _readable(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """For sinks: such values as a caller gets them, except that a typed record may stay a dict."""
+        schema = self._schema
+        if schema.present_once is None:
+            return stored
+        values = stored.values()
+        readable = map(schema.present_once, values) if schema.appends else unpack_records(values)
+        return dict(zip(stored, readable, strict=True))
 
     def _with_segment(self, index: int, names: tuple[str, ...]) -> Deltas[V]:
         for name in names:

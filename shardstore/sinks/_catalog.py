@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from shardstore import Clock, StateError
-from shardstore.sinks._connection import Connection, Shape, quoted
+from shardstore.sinks._connection import Connection, Shape, cells_of, quoted
 from shardstore.sinks._encoding import escaped
 
 LAYOUT_VERSION = 1
@@ -70,7 +70,7 @@ class Catalog:
     async def enter(self, name: str, entry: Entry) -> None:
         """Lists a table as one that has yet to be filled."""
         row = (entry.table_name, escaped(name), *entry[1:], *[None] * 4)
-        await self._connection.upsert(self._listing, [row], list(_TABLES.columns)[1:])
+        await self._connection.upsert(self._listing, cells_of(_TABLES, [row]), list(_TABLES.columns)[1:])
 
     async def start_keeping_closed(self, table: str) -> None:
         await self._connection.run(f"UPDATE {self._tables} SET keep_closed = 1 WHERE table_name = $1", table)
@@ -91,10 +91,11 @@ class Catalog:
     async def keep_origin(self, table: str, origin: dict[str, Any]) -> None:
         if not await self.has_own(self._origins):
             await self._connection.create(self._origins)
-        await self._connection.upsert(self._origins, [(table, json.dumps(origin))], ("origin",))
+        cells = cells_of(_ORIGINS, [(table, json.dumps(origin))])
+        await self._connection.upsert(self._origins, cells, ("origin",))
 
     async def marks(self, tables: Sequence[Listed]) -> list[Mark]:
-        rows = await self._connection.run(
+        rows = await self._connection.run_again(
             "SELECT table_name, value_type, position, block_number, block_time, keep_closed"
             f" FROM {self._tables}"
         )
@@ -111,7 +112,7 @@ class Catalog:
 
     async def move(self, tables: Sequence[Listed], position: str, clock: Clock | None) -> None:
         number, timestamp, block_id = (clock.number, clock.timestamp, clock.id) if clock else (None,) * 3
-        await self._connection.run(
+        await self._connection.run_again(
             f"UPDATE {self._tables} SET position = $1, block_number = $2, block_time = $3, block_id = $4"
             f" WHERE table_name IN ({', '.join(f'${at + 5}' for at in range(len(tables)))})",
             position,

@@ -1,4 +1,4 @@
-"""Folds a run of events into the net changes to one store's table. No I/O."""
+"""What a run of events does to a store's table, beyond its keys' last values. No I/O."""
 
 from typing import Any, NamedTuple
 
@@ -30,7 +30,6 @@ class Changes:
     """The rows of the store's state and the rows of closed windows are apart, and change independently."""
 
     def __init__(self, store: Store[Any], keep_closed: bool, timestamp: int | None) -> None:
-        self.values: dict[str, Any] = {}  # `None` for a key that is gone
         self.items_kept: dict[str, int] = {}  # for `append`: how many of a key's rows are still right
         self.items_before: dict[str, int] = {}
         self.archive_steps: list[Closed | Restored | Entered] = []
@@ -39,12 +38,10 @@ class Changes:
         self._periods = current_periods(store.windows, timestamp)
 
     def add(self, event: Commit | Undo) -> None:
-        deltas = event.deltas(self._store.name)
         if self._store.policy == "append":
-            self._add_items(deltas)
-        else:
-            self.values.update({key: new for _, _, key, _, new in deltas})
+            self._add_items(event.deltas(self._store.name))
         if self._keep_closed:
+            deltas = event.deltas(self._store.name)
             if isinstance(event, Commit):
                 self._add_closes(event, deltas)
             else:
@@ -56,10 +53,9 @@ class Changes:
     def _add_items(self, deltas: Deltas[Any]) -> None:
         """Each delta adds or removes items at the end, so those below the least length never changed."""
         for _, _, key, old, new in deltas:
-            if key not in self.values:
+            if key not in self.items_kept:
                 self.items_before[key] = self.items_kept[key] = len(old or ())
             self.items_kept[key] = min(self.items_kept[key], len(new or ()))
-            self.values[key] = new
 
     def _add_closes(self, commit: Commit, deltas: Deltas[Any]) -> None:
         """The drops come first and leave no closed key, so a handler's own delete ends the run of them."""

@@ -1,13 +1,19 @@
 """What a sink needs of a SQL database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, NamedTuple
 
+from shardstore import StateError
+
 LOCK_WAIT_SECONDS = 30
+BATCH_ROWS_MAX = 16_384
+SIZED_KINDS = ("key", "string", "bytes", "record", "bigint", "bigdecimal")
+_BATCH_CHARACTERS_MAX = 2**23
 
 Row = tuple[Any, ...]
+Cells = dict[str, Sequence[Any]]  # rows as columns of one length, by name. One that is left out is NULL
 
 
 class Shape(NamedTuple):
@@ -19,6 +25,25 @@ class Shape(NamedTuple):
     name: str
     columns: Mapping[str, str]
     primary_key: tuple[str, ...]
+
+
+def cells_of(shape: Shape, rows: Sequence[Row]) -> Cells:
+    return dict(zip(shape.columns, zip(*rows, strict=True), strict=True))
+
+
+def row_count(cells: Cells) -> int:
+    return len(next(iter(cells.values())))
+
+
+def bounded(shape: Shape, cells: Cells) -> Iterator[Cells]:
+    """The rows in parts of bounded size: a value may have 10 MiB, and a PostgreSQL message only 1 GiB."""
+    count = row_count(cells)
+    sized = [own for name, own in cells.items() if shape.columns[name] in SIZED_KINDS]
+    if count < 2 or sum(sum(map(len, filter(None, own))) for own in sized) <= _BATCH_CHARACTERS_MAX:
+        yield cells
+        return
+    for half in (slice(count // 2), slice(count // 2, None)):
+        yield from bounded(shape, {name: own[half] for name, own in cells.items()})
 
 
 def quoted(name: str) -> str:
@@ -50,6 +75,10 @@ class Connection(ABC):
     @abstractmethod
     async def run(self, statement: str, *arguments: object) -> list[Row]: ...
 
+    async def run_again(self, statement: str, *arguments: object) -> list[Row]:
+        """`run`, for a statement of every transaction, whose best plan does not change as tables grow."""
+        return await self.run(statement, *arguments)
+
     @abstractmethod
     def reference(self, table: str) -> str:
         """The table's name as a statement must spell it."""
@@ -62,11 +91,11 @@ class Connection(ABC):
     async def create(self, shape: Shape) -> None: ...
 
     @abstractmethod
-    async def upsert(self, shape: Shape, rows: Sequence[Row], updated: Sequence[str]) -> None:
+    async def upsert(self, shape: Shape, cells: Cells, updated: Sequence[str]) -> None:
         """Inserts rows of distinct primary keys. One that is present gets only its `updated` columns."""
 
     @abstractmethod
-    async def insert(self, shape: Shape, rows: Sequence[Row]) -> bool:
+    async def insert(self, shape: Shape, cells: Cells) -> bool:
         """`False` if a primary key was present. The transaction must then be given up."""
 
     @abstractmethod
@@ -83,6 +112,12 @@ class Connection(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    def foreign_row(self, table: str) -> StateError:
+        return StateError(
+            f"sink {self.place}: table {table!r} has a row that the sink did not write. "
+            "Drop the table, and the sink fills a new one."
+        )
 
     def _column_definitions(self, shape: Shape) -> str:
         return ", ".join(f"{quoted(name)} {self.types[kind]}" for name, kind in shape.columns.items())

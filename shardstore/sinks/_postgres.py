@@ -3,22 +3,35 @@
 import hashlib
 import re
 import socket
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, ClassVar
 
 import asyncpg
 
 from shardstore import InputError, ShardstoreError, StateError, UnavailableError
-from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Connection, Row, Shape, listed, quoted
+from shardstore.sinks._connection import (
+    LOCK_WAIT_SECONDS,
+    Cells,
+    Connection,
+    Row,
+    Shape,
+    listed,
+    quoted,
+    row_count,
+)
+from shardstore.sinks._copy_text import copy_text
 from shardstore.sinks._login import Login
 
 _STATEMENT_SECONDS = 600
 _CLOSE_SECONDS = 5
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_LOCK_TIMEOUT = "55P03"
 # SQLSTATE: the connection, a deadlock, resources, a lock's time-out, a shutdown, the system, a standby.
-_PASSING_STATES = ("08", "40", "53", "55P03", "57", "58", "25006")
+_PASSING_STATES = ("08", "40", "53", _LOCK_TIMEOUT, "57", "58", "25006")
 _NO_PRIVILEGE = "42501"
+_COPY_ROWS_MIN = 64  # it takes two round trips, where a prepared statement takes one
+_PREPARED_MAX = 256
 _OWN_INDEX = "shardstore_"
 # PgBouncer gives all its errors the state of a broken connection.
 _POOLER_REFUSAL = re.compile("authentication failed|no such (user|database)|unsupported startup parameter")
@@ -55,18 +68,14 @@ class PostgresConnection(Connection):
         self._login = login
         self._session: Any = None
         self._schema = ""
+        self._prepared: dict[str, Any] | None = None  # `None` where a pooler may change the session
+        self._takes_copy: dict[str, bool] = {}
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        """Nothing outlives it on the server, since a pooler may give the next one another session."""
+        """Through a pooler nothing outlives it on the server, since the next may get another session."""
         try:
             await self._begin()
-            if self._login.search_path is not None:
-                await self.run("SELECT set_config('search_path', $1, true)", self._login.search_path)
-            self._schema = self._schema or await self._current_schema()
-            # An advisory lock, because at first there is no table to lock.
-            lock = int.from_bytes(_hash(self._lock_name)[:8], signed=True)
-            await self._execute(f"SELECT pg_advisory_xact_lock({lock})")
             yield
             await self._execute("COMMIT")
         except BaseException:
@@ -78,14 +87,32 @@ class PostgresConnection(Connection):
         """Sinks with different prefixes share no table, so they need not wait for each other."""
         return f"shardstore {self._schema}" + (self._prefix and f"\0{self._prefix}")
 
+    @property
+    def _locking(self) -> str:
+        """An advisory lock, because at first there is no table to lock."""
+        return f"SELECT pg_advisory_xact_lock({int.from_bytes(_hash(self._lock_name)[:8], signed=True)})"
+
     async def _begin(self) -> None:
+        opening = _BEGIN
+        if (path := self._login.search_path) is not None:
+            # In hex, since several statements in one message can have no arguments.
+            text = f"convert_from(decode('{path.encode().hex()}', 'hex'), 'UTF8')"
+            opening += f"; SELECT set_config('search_path', {text}, true)"
         if self._session is not None:
-            with suppress(*_FAILURES):  # the server may have restarted, or ended an idle session
-                await self._session.execute(_BEGIN)
+            try:
+                await self._session.execute(f"{opening}; {self._locking}")
                 return
+            except _FAILURES as error:  # the server may have restarted, or ended an idle session
+                if getattr(error, "sqlstate", None) == _LOCK_TIMEOUT:
+                    raise self._explained(error) from None
             self._hang_up()
         await self._connect()
-        await self._execute(_BEGIN)
+        await self._execute(opening)
+        self._schema = self._schema or await self._current_schema()
+        # A pooler makes up the process id that it tells a client at login.
+        is_direct = await self.run("SELECT pg_backend_pid()") == [(self._session.get_server_pid(),)]
+        self._prepared, self._takes_copy = {} if is_direct else None, {}
+        await self._execute(self._locking)
 
     async def _connect(self) -> None:
         try:
@@ -127,6 +154,20 @@ class PostgresConnection(Connection):
         except _FAILURES as error:
             raise self._explained(error) from None
 
+    async def run_again(self, statement: str, *arguments: object) -> list[Row]:
+        try:
+            return [tuple(row) for row in await self._fetch_again(statement, arguments)]
+        except _FAILURES as error:
+            raise self._explained(error) from None
+
+    async def _fetch_again(self, statement: str, arguments: Iterable[object]) -> Any:
+        prepared = self._prepared
+        if prepared is not None and statement not in prepared and len(prepared) < _PREPARED_MAX:
+            prepared[statement] = await self._session.prepare(statement)
+        if prepared is not None and statement in prepared:
+            return await prepared[statement].fetch(*arguments)
+        return await self._session.fetch(statement, *arguments)
+
     def reference(self, table: str) -> str:
         return f"{quoted(self._schema)}.{quoted(table)}"
 
@@ -148,12 +189,20 @@ class PostgresConnection(Connection):
         key = f", CONSTRAINT {index} PRIMARY KEY ({listed(shape.primary_key)})" if shape.primary_key else ""
         await self.run(f"CREATE TABLE {self.reference(shape.name)} ({self._column_definitions(shape)}{key})")
 
-    async def upsert(self, shape: Shape, rows: Sequence[Row], updated: Sequence[str]) -> None:
-        await self.run(f"{self._insertion(shape)} {self._on_conflict(shape, updated)}", *_arrays(rows))
+    async def upsert(self, shape: Shape, cells: Cells, updated: Sequence[str]) -> None:
+        await self.run_again(
+            f"{self._insertion(shape, cells)} {self._on_conflict(shape, updated)}", *cells.values()
+        )
 
-    async def insert(self, shape: Shape, rows: Sequence[Row]) -> bool:
+    async def insert(self, shape: Shape, cells: Cells) -> bool:
         try:
-            await self._session.execute(self._insertion(shape), *_arrays(rows))
+            if row_count(cells) >= _COPY_ROWS_MIN and await self._may_copy(shape.name):
+                text = memoryview(copy_text(shape, cells))  # bytes would be taken for a file's name
+                await self._session.copy_to_table(
+                    shape.name, schema_name=self._schema, columns=list(cells), source=text
+                )
+            else:
+                await self._fetch_again(self._insertion(shape, cells), cells.values())
         except _FAILURES as error:
             if isinstance(error, asyncpg.UniqueViolationError) and error.constraint_name.startswith(
                 _OWN_INDEX
@@ -162,11 +211,18 @@ class PostgresConnection(Connection):
             raise self._explained(error) from None
         return True
 
-    def _insertion(self, shape: Shape) -> str:
-        kinds = list(shape.columns.values())
+    async def _may_copy(self, table: str) -> bool:
+        """The server refuses `COPY` where row-level security binds the sink's role."""
+        if table not in self._takes_copy:
+            statement = "SELECT NOT row_security_active($1::text)"
+            ((self._takes_copy[table],),) = await self.run(statement, self.reference(table))
+        return self._takes_copy[table]
+
+    def _insertion(self, shape: Shape, cells: Cells) -> str:
+        kinds = [shape.columns[name] for name in cells]
         casts = ", ".join(f"column{number}::{self.types[kind]}" for number, kind in enumerate(kinds, 1))
         return (
-            f"INSERT INTO {self.reference(shape.name)} AS own ({listed(shape.columns)})"
+            f"INSERT INTO {self.reference(shape.name)} AS own ({listed(cells)})"
             f" SELECT {casts} FROM {_given(kinds)}"
         )
 

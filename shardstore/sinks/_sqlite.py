@@ -6,22 +6,23 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from itertools import chain
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from shardstore import InputError, ShardstoreError, StateError, UnavailableError
-from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Connection, Row, Shape, listed, quoted
+from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Cells, Connection, Row, Shape, listed, quoted
 
 T = TypeVar("T")
 
 _BUSY_SECONDS = 0.1  # the thread waits in short turns, so that a cancellation need not
 _STATEMENT_ROWS_MAX = 1024
 _SETTINGS = (
+    "page_size = 16384",  # for a new file. A transaction writes most pages, each with two system calls
     "fullfsync = ON",  # macOS syncs only to the drive's cache without it
     "journal_mode = WAL",  # so that readers and the sink never wait for each other
     "synchronous = FULL",
     "cache_size = -65536",  # in KiB
+    "wal_autocheckpoint = 4096",  # in pages. One that several transactions change is copied only once
 )
 
 
@@ -85,14 +86,16 @@ class SqliteConnection(Connection):
         key = f", PRIMARY KEY ({listed(shape.primary_key)})" if shape.primary_key else ""
         await self.run(f"CREATE TABLE {quoted(shape.name)} ({self._column_definitions(shape)}{key})")
 
-    async def upsert(self, shape: Shape, rows: Sequence[Row], updated: Sequence[str]) -> None:
+    async def upsert(self, shape: Shape, cells: Cells, updated: Sequence[str]) -> None:
         end = self._on_conflict(shape, updated)
-        await self._work(lambda file: _run_on_values(file, _insert_into(shape), rows, end))
+        await self._work(
+            lambda file: _run_on_values(file, _insert_into(shape, cells), [*cells.values()], end)
+        )
 
-    async def insert(self, shape: Shape, rows: Sequence[Row]) -> bool:
+    async def insert(self, shape: Shape, cells: Cells) -> bool:
         def write(file: sqlite3.Connection) -> bool:
             try:
-                _run_on_values(file, _insert_into(shape), rows, "")
+                _run_on_values(file, _insert_into(shape, cells), [*cells.values()], "")
             except sqlite3.IntegrityError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY:
                     raise
@@ -103,20 +106,21 @@ class SqliteConnection(Connection):
 
     async def select_rows(self, shape: Shape, keys: Sequence[Row], expressions: Sequence[str]) -> list[Row]:
         start, end = f"SELECT {', '.join(expressions)} FROM (", f") {self._joined(shape)}"
-        return await self._work(lambda file: _run_on_values(file, start, keys, end))
+        return await self._work(lambda file: _run_on_values(file, start, [*zip(*keys, strict=True)], end))
 
     async def delete_rows(self, shape: Shape, keys: Sequence[Row], condition: str) -> None:
         # `(a, b) IN (...)` would use only a part of the index.
         start = f"DELETE FROM {quoted(shape.name)} WHERE _rowid_ IN (SELECT own._rowid_ FROM ("
         end = f") {self._joined(shape)} WHERE {condition})"
-        await self._work(lambda file: _run_on_values(file, start, keys, end))
+        await self._work(lambda file: _run_on_values(file, start, [*zip(*keys, strict=True)], end))
 
     def _joined(self, shape: Shape) -> str:
         return f"AS given CROSS JOIN {quoted(shape.name)} AS own ON {self._same_key(shape)}"
 
     async def delete_keys(self, table: str, keys: Sequence[str], condition: str) -> None:
         def delete(file: sqlite3.Connection) -> None:
-            for part in _parts(file, keys, 1):
+            for start, stop in _spans(file, len(keys), 1):
+                part = keys[start:stop]
                 marks = ",".join("?" * len(part))
                 file.execute(f"DELETE FROM {quoted(table)} WHERE {condition} AND key IN ({marks})", part)
 
@@ -182,28 +186,35 @@ def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _insert_into(shape: Shape) -> str:
-    return f"INSERT INTO {quoted(shape.name)} AS own ({listed(shape.columns)})"
+def _insert_into(shape: Shape, cells: Cells) -> str:
+    return f"INSERT INTO {quoted(shape.name)} AS own ({listed(cells)})"
 
 
-def _run_on_values(file: sqlite3.Connection, start: str, rows: Sequence[Row], end: str) -> list[Row]:
+def _run_on_values(
+    file: sqlite3.Connection, opening: str, columns: Sequence[Sequence[Any]], ending: str
+) -> list[Row]:
+    if not columns:
+        return []
     found: list[Row] = []
-    width = len(rows[0]) if rows else 1
+    width, count = len(columns), len(columns[0])
+    cells: list[Any] = [None] * (width * count)
+    for at, column in enumerate(columns):
+        cells[at::width] = column
     one_row = f"({','.join('?' * width)})"
-    for part in _parts(file, rows, width):
-        statement = f"{start} VALUES {','.join([one_row] * len(part))} {end}"
-        found += file.execute(statement, [*chain.from_iterable(part)])
+    for start, stop in _spans(file, count, width):
+        statement = f"{opening} VALUES {','.join([one_row] * (stop - start))} {ending}"
+        found += file.execute(statement, cells[start * width : stop * width])
     return found
 
 
-def _parts(file: sqlite3.Connection, rows: Sequence[T], width: int) -> Iterator[Sequence[T]]:
+def _spans(file: sqlite3.Connection, rows: int, width: int) -> Iterator[tuple[int, int]]:
     """Many rows to a statement: `executemany` would wait for the GIL after each row.
 
     The counts are powers of two, so that few statements need preparing.
     """
     most = min(_STATEMENT_ROWS_MAX, file.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width)
     start = 0
-    while start < len(rows):
-        count = 1 << min(most, len(rows) - start).bit_length() - 1
-        yield rows[start : start + count]
+    while start < rows:
+        count = 1 << min(most, rows - start).bit_length() - 1
+        yield start, start + count
         start += count

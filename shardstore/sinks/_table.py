@@ -1,23 +1,22 @@
 """Writes one store's table."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from operator import itemgetter
+from operator import getitem
 from typing import Any
 
 from shardstore import Clock, Store, View
 from shardstore._model.window import period_id
 from shardstore.sinks._changes import Changes, Closed, Restored
-from shardstore.sinks._connection import Connection, Row, Shape
+from shardstore.sinks._connection import BATCH_ROWS_MAX, Cells, Connection, Shape, bounded
 from shardstore.sinks._encoding import KEY_COLUMNS, encoder_of, escaped, indexed_key, key_bounds, key_cells
+from shardstore.sinks._folding import Folds
 from shardstore.sinks._scanning import pages_of
 from shardstore.sinks._windows import Period
 
 LIVE = 0  # as `closed_at`. Block 0 has no block before it, so it closes nothing.
 
-_BATCH_ROWS_MAX = 4096
-_BATCH_CHARACTERS_MAX = 2**23
 _IN_PERIOD = "key >= $1 AND key < $2 AND segment_0 = $3 AND segment_1 = $4"
 
 
@@ -35,12 +34,17 @@ class SinkTable:
         columns = dict.fromkeys(KEY_COLUMNS, "key") | {"closed_at": "int64", "partial": "int64"}
         self.shape = Shape(name, columns | item | {"value": store.value_type}, ("key", "closed_at", *item))
 
-    async def write(self, changes: Changes) -> None:
+    async def write(self, folds: Folds, keep_closed: bool, timestamp: int | None) -> None:
+        """`timestamp` is that of the block before the events."""
+        keys, changes = folds.of(self.store), Changes(self.store, keep_closed, timestamp)
+        for event in folds.events:
+            changes.add(event)
         for step in changes.archive_steps:
             if isinstance(step, Closed):
                 if self._appends:  # another run may have left more items there
                     await self._delete([key for key, _ in step.entries], f"closed_at = {step.block}")
-                await self._upsert(self._rows(step.entries, step.block, {}))
+                closed = dict(step.entries)
+                await self._upsert(self._batches(closed, closed, step.block))
             elif isinstance(step, Restored):
                 await self._delete(step.keys, f"closed_at > {step.block}")
             else:
@@ -50,14 +54,13 @@ class SinkTable:
             for key, kept in changes.items_kept.items():
                 if kept < changes.items_before[key]:
                     cut[kept].append(key)
-            for kept, keys in cut.items():
-                await self._delete(keys, f"closed_at = {LIVE} AND item >= {kept}")
+            for kept, shortened in cut.items():
+                await self._delete(shortened, f"closed_at = {LIVE} AND item >= {kept}")
         else:
-            gone = [key for key, value in changes.values.items() if value is None]
-            await self._delete(gone, f"closed_at = {LIVE}")
-        # In key order, each page of the index is visited once.
-        present = sorted([pair for pair in changes.values.items() if pair[1] is not None], key=itemgetter(0))
-        await self._upsert(self._rows(present, LIVE, changes.items_kept))
+            await self._delete(keys.deleted, f"closed_at = {LIVE}")
+        present = keys.values.keys() - keys.created
+        await self._upsert(self._batches(present, keys.values, LIVE, changes.items_kept))
+        await self._insert(self._batches(keys.created, keys.values, LIVE))
 
     async def refill(self, view: View, keep_closed: bool) -> None:
         """Events were missed, so the archive is judged by the view's clock: closes and undos alike."""
@@ -76,7 +79,7 @@ class SinkTable:
     async def _fill(self, view: View) -> None:
         async with aclosing(pages_of(view, self.store, "", closed=False)) as pages:
             async for page in pages:
-                await self._upsert(self._rows(page.items(), LIVE, {}))
+                await self._insert(self._batches(page, page, LIVE))
 
     async def _periods(self, clock: Clock) -> list[tuple[Period, int, int, bool]]:
         """Each period in the table, its age at `clock`, its `keep`, and whether the rows are live."""
@@ -119,25 +122,42 @@ class SinkTable:
     def _reference(self) -> str:
         return self._connection.reference(self.name)
 
-    def _rows(
-        self, entries: Iterable[tuple[str, Any]], closed_at: int, kept: dict[str, int]
-    ) -> Iterator[Row]:
-        encode = encoder_of(self.store)
-        for key, value in entries:
-            cells = key_cells(key)
+    def _batches(
+        self,
+        keys: Collection[str],
+        values: Mapping[str, Any],
+        closed_at: int,
+        items_kept: Mapping[str, int] | None = None,
+    ) -> Iterator[Cells]:
+        """The rows of these keys. In key order, each page of the index is visited once."""
+        ordered, items, encode = sorted(keys), [], encoder_of(self.store)
+        if self._appends:
+            kept = items_kept or {}
+            spans = [(key, range(kept.get(key, 0), len(values[key]))) for key in ordered]
+            ordered = [key for key, span in spans for _ in span]
+            items = [item for _, span in spans for item in span]
+        for start in range(0, len(ordered), BATCH_ROWS_MAX):
+            some = ordered[start : start + BATCH_ROWS_MAX]
+            own = list(map(values.__getitem__, some))
+            cells = key_cells(some) | {"closed_at": [closed_at] * len(some), "partial": [0] * len(some)}
             if self._appends:
-                for item in range(kept.get(key, 0), len(value)):
-                    yield (*cells, closed_at, 0, item, encode(value[item]))
-            else:
-                yield (*cells, closed_at, 0, encode(value))
+                cells["item"] = items[start : start + BATCH_ROWS_MAX]
+                own = list(map(getitem, own, cells["item"]))
+            yield from bounded(self.shape, cells | {"value": encode(own)})
 
-    async def _upsert(self, rows: Iterator[Row]) -> None:
-        for batch in _batches(rows):
-            await self._connection.upsert(self.shape, batch, ("partial", "value"))
+    async def _upsert(self, batches: Iterator[Cells]) -> None:
+        for cells in batches:
+            await self._connection.upsert(self.shape, cells, ("partial", "value"))
+
+    async def _insert(self, batches: Iterator[Cells]) -> None:
+        """For keys that the store did not have, which costs a database half as much."""
+        for cells in batches:
+            if not await self._connection.insert(self.shape, cells):
+                raise self._connection.foreign_row(self.name)
 
     async def _delete(self, keys: Sequence[str], condition: str) -> None:
-        for start in range(0, len(keys), _BATCH_ROWS_MAX):
-            batch = [indexed_key(key) for key in keys[start : start + _BATCH_ROWS_MAX]]
+        for start in range(0, len(keys), BATCH_ROWS_MAX):
+            batch = [indexed_key(key) for key in keys[start : start + BATCH_ROWS_MAX]]
             await self._connection.delete_keys(self.name, batch, condition)
 
 
@@ -145,18 +165,3 @@ def _bounds(period: Period) -> tuple[str, ...]:
     """The arguments of `_IN_PERIOD`."""
     segment, number = period
     return (*key_bounds(f"{segment}:{number}"), escaped(segment), str(number))
-
-
-def _batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    """Bounded in size too: a value may have 10 MiB, and a PostgreSQL message only 1 GiB."""
-    long_key = KEY_COLUMNS.index("long_key")
-    batch: list[Row] = []
-    size = 0
-    for row in rows:
-        batch.append(row)
-        size += len(row[long_key] or "") + (len(row[-1]) if isinstance(row[-1], str | bytes) else 0)
-        if len(batch) == _BATCH_ROWS_MAX or size > _BATCH_CHARACTERS_MAX:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

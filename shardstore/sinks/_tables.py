@@ -6,9 +6,9 @@ from typing import Any
 
 from shardstore import Clock, Commit, Database, Store, Undo, View
 from shardstore.sinks._catalog import Catalog, Mark
-from shardstore.sinks._changes import Changes
 from shardstore.sinks._connection import Connection
-from shardstore.sinks._entities.table import EntityTable, Folds
+from shardstore.sinks._entities.table import EntityTable
+from shardstore.sinks._folding import Folds
 from shardstore.sinks._log import log
 from shardstore.sinks._output import Output
 from shardstore.sinks._preparing import Preparation, Wanted
@@ -58,15 +58,12 @@ class SqlTables(Output):
 
     async def write(self, position: str | None, events: Sequence[Commit | Undo]) -> None:
         marks = self._at(position)
-        folds: Folds = {}
+        folds = Folds(events)
         for table, mark in marks.items():
             if isinstance(table, EntityTable):
-                await table.write(events, folds)
-                continue
-            changes = Changes(table.store, mark.keep_closed, mark.timestamp)
-            for event in events:
-                changes.add(event)
-            await table.write(changes)
+                await table.write(folds)
+            else:
+                await table.write(folds, mark.keep_closed, mark.timestamp)
         await self._catalog.move(list(marks), events[-1].position, events[-1].clock)
 
     async def skip_to(self, position: str | None, view: View, is_own: bool) -> None:

@@ -40,6 +40,12 @@ _STORE_TABLES = _Job(
     "SELECT segment_0, segment_1, CAST(value AS TEXT) FROM balances",
     f"SELECT segment_0, segment_1, {', '.join(f'value ->> {name!r}' for name in _FIELDS)} FROM transfers",
 )
+_ENTITIES = _Job(
+    _HERE / "entities.py",
+    "SELECT token, holder, {amount} FROM balance",
+    "SELECT block, ordinal, token, sender, recipient, {amount}, time FROM transfer",
+)
+_EXACT_AMOUNT = {"postgresql": "CAST(amount AS TEXT)", "sqlite": "amount_exact"}
 
 
 class _Cost(NamedTuple):
@@ -63,7 +69,7 @@ def _run(package: Path, job: _Job, made: Chain, url: str, new_target: NewTarget)
             process = subprocess.Popen(
                 list(map(str, command)),
                 cwd=folder,
-                env=os.environ | {"PYTHONPATH": str(package)},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join([str(package), str(_HERE.parents[1])])},
                 stdout=output,
                 stderr=output,
             )
@@ -93,7 +99,8 @@ def _check_rows(job: _Job, made: Chain, target: Target) -> None:
         job.transfers: transfers,
     }
     for statement, rows in expected.items():
-        is_right = _as_text(target.query(statement)) == _as_text(rows)
+        found = target.query(statement.format(amount=_EXACT_AMOUNT[target.url.partition(":")[0]]))
+        is_right = _as_text(found) == _as_text(rows)
         check(is_right, f"{job.file.name} gives wrong rows for: {statement}")
 
 
@@ -120,7 +127,11 @@ def against_the_release(bench: Bench) -> None:
     release, today = bench.release or compiled_release(), Path(shardstore.__file__).parents[1]
     if not any(release.glob("shardstore/**/*.so")):
         print("The release is INTERPRETED, so it costs more than it should.")
-    contenders = {"the release": (release, _STORE_TABLES), "store tables": (today, _STORE_TABLES)}
+    contenders = {
+        "the release": (release, _STORE_TABLES),
+        "store tables": (today, _STORE_TABLES),
+        "entities": (today, _ENTITIES),
+    }
     with databases() as found:
         for kind, full_size in _LOGS.items():
             logs = bench.sized(full_size, least=100)

@@ -1,6 +1,7 @@
 """msgpack, extended to hold every stored value exactly. docs/format.md lists the extension types."""
 
 import decimal
+from collections.abc import Collection
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -74,6 +75,11 @@ def unpack(packed: bytes) -> Any:
 def unpack_record(packed: bytes) -> Any:
     """Refuses an `Appended`, which is only ever a result."""
     return msgpack.unpackb(packed, ext_hook=_number_from_extension)
+
+
+def unpack_records(packed: Collection[bytes]) -> Any:
+    """A list of them, in one call."""
+    return unpack_record(b"".join([msgpack.Packer().pack_array_header(len(packed)), *packed]))
 
 
 def unpack_writes(packed: bytes) -> Any:

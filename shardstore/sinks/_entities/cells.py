@@ -1,22 +1,18 @@
 """An entity's columns and cells as one SQL database holds them. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from shardstore import InputError
 from shardstore._model.entities.layout import WIDE_KINDS, Column, EntityLayout
 from shardstore._model.entities.pattern import RowKey
 from shardstore._model.values.shapes import Maybe
-from shardstore.sinks._connection import Connection, Row, Shape
-from shardstore.sinks._encoding import column_encoder, cut_to_bytes, escaped
+from shardstore.sinks._connection import SIZED_KINDS, Cells, Connection, Row, Shape
+from shardstore.sinks._encoding import all_escaped, column_encoder, cut_to_bytes
 from shardstore.sinks._log import log
 
-Cells = dict[str, Sequence[Any]]  # by the name of a SQL column, all of one length
-
 _AS_THEY_ARE = ("int64", "float64", "bytes", "bool")
-_SIZED = ("key", "string", "bytes", "record", *WIDE_KINDS)
 _COLUMN_OVERHEAD_BYTES = 16
-_BATCH_CHARACTERS_MAX = 2**23
 
 
 class CellEncoder:
@@ -50,9 +46,10 @@ class CellEncoder:
             if column.kind not in _AS_THEY_ARE:
                 encode = column_encoder(column)
                 if isinstance(column.type, Maybe):
-                    own = [None if cell is None else encode(cell) for cell in own]
+                    present = iter(encode([cell for cell in own if cell is not None]))
+                    own = [None if cell is None else next(present) for cell in own]
                 else:
-                    own = list(map(encode, own))
+                    own = encode(own)
             cells[column.name] = own
             if self._splits_wide and column.kind in WIDE_KINDS:
                 # From the text, so that what is too large for a float is infinite, and no error.
@@ -63,26 +60,13 @@ class CellEncoder:
     def empty(self, columns: Sequence[Column], count: int) -> Cells:
         return {name: [None] * count for column in columns for name in self._kinds(column)}
 
-    def batches(self, cells: Cells) -> Iterator[list[Row]]:
-        """Bounded in size: a value may have 10 MiB, and a PostgreSQL message only 1 GiB."""
-        sized = [own for name, own in cells.items() if self.shape.columns[name] in _SIZED]
-        rows = list(zip(*cells.values(), strict=True))
-        spans = [(0, len(rows))]
-        while spans:
-            start, stop = spans.pop()
-            size = sum(sum(map(len, filter(None, own[start:stop]))) for own in sized)
-            if size > _BATCH_CHARACTERS_MAX and stop - start > 1:
-                spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
-            else:
-                yield rows[start:stop]
-
     def _kinds(self, column: Column) -> dict[str, str]:
         if self._splits_wide and column.kind in WIDE_KINDS:
             return {column.name: "float64", column.exact_name: "string"}
         return {column.name: "key" if column.kind == "string" else column.kind}
 
-    def _segments(self, texts: Sequence[str]) -> list[str]:
-        cells, most = list(map(escaped, texts)), self._segment_bytes_max
+    def _segments(self, texts: Sequence[str]) -> Sequence[str]:
+        cells, most = all_escaped(texts), self._segment_bytes_max
         if most is None or not is_any_longer(cells, most):
             return cells
         if not self._has_cut:
@@ -106,7 +90,7 @@ def share_of_entry(connection: Connection, shape: Shape, index: Sequence[str]) -
 
 
 def sized_columns(shape: Shape, names: Sequence[str]) -> list[str]:
-    return [name for name in names if shape.columns[name] in _SIZED]
+    return [name for name in names if shape.columns[name] in SIZED_KINDS]
 
 
 def is_any_longer(cells: Sequence[str | bytes | None], bytes_max: int) -> bool:

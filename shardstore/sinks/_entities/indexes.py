@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 
-from shardstore.sinks._connection import Connection, Shape, listed, quoted, unique_columns
-from shardstore.sinks._entities.cells import Cells, is_any_longer, share_of_entry, sized_columns
+from shardstore.sinks._connection import Cells, Connection, Shape, listed, quoted, unique_columns
+from shardstore.sinks._entities.cells import is_any_longer, share_of_entry, sized_columns
 from shardstore.sinks._log import log
 
 Index = tuple[str, ...]

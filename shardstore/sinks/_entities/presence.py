@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from shardstore._model.entities.layout import EntityLayout, Part
 from shardstore._model.entities.pattern import RowKey
 from shardstore._model.values.shapes import Maybe
-from shardstore.sinks._connection import Connection, Row, Shape, quoted
+from shardstore.sinks._connection import Connection, Row, Shape, cells_of, quoted
 from shardstore.sinks._entities.cells import CellEncoder
 from shardstore.sinks._entities.changes import PartChanges
 
@@ -55,7 +55,7 @@ class Presence:
         if others:
             await self._connection.delete_rows(self._blanks, others, "1 = 1")
         if blank:
-            await self._connection.upsert(self._blanks, blank, ())
+            await self._connection.upsert(self._blanks, cells_of(self._blanks, blank), ())
 
     async def present(self, parts: Sequence[Part], rows: Sequence[RowKey]) -> list[tuple[Part, RowKey]]:
         """Those of these parts of these rows whose keys exist."""

@@ -4,22 +4,18 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from shardstore import Commit, ShardstoreError, StateError, Store, Undo, View
+from shardstore import ShardstoreError, Store, View
 from shardstore._model.entities.layout import EntityLayout, Part
 from shardstore._model.entities.pattern import RowKey
 from shardstore._model.entities.unmatched import MANY_KEYS, UNMATCHED, Unmatched
-from shardstore.sinks._connection import Connection, Shape
-from shardstore.sinks._entities.cells import CellEncoder, Cells
-from shardstore.sinks._entities.changes import KeyChanges, PartChanges, grouped, key_changes, part_changes
+from shardstore.sinks._connection import BATCH_ROWS_MAX, Cells, Connection, bounded
+from shardstore.sinks._entities.cells import CellEncoder
+from shardstore.sinks._entities.changes import PartChanges, grouped, part_changes
 from shardstore.sinks._entities.indexes import Indexes
 from shardstore.sinks._entities.presence import Presence
+from shardstore.sinks._folding import Folds, KeyChanges
 from shardstore.sinks._log import log
 from shardstore.sinks._scanning import pages_of
-
-# The folds of one run of events, which entities share: by store, and by whether closed keys stay.
-Folds = dict[tuple[str, bool], KeyChanges]
-
-_BATCH_ROWS_MAX = 16_384
 
 
 class EntityTable:
@@ -39,13 +35,8 @@ class EntityTable:
         self._keeps_closed = layout.window is not None
         self._has_integers = any(column.kind == "int64" for column in layout.key_columns)
 
-    async def write(self, events: Sequence[Commit | Undo], folds: Folds) -> None:
-        by_store = {}
-        for store in self.stores:
-            fold = store.name, self._keeps_closed
-            if fold not in folds:
-                folds[fold] = key_changes(store, events, self._keeps_closed)
-            by_store[store.name] = folds[fold]
+    async def write(self, folds: Folds) -> None:
+        by_store = {store.name: folds.of(store, self._keeps_closed) for store in self.stores}
         await self._apply(by_store)
         for store in self.stores:
             await self._warn_of_unmatched(store, by_store[store.name].writes)
@@ -114,23 +105,20 @@ class EntityTable:
 
     async def _insert(self, changes: dict[Part, PartChanges], rows: list[RowKey]) -> None:
         cells = await self._cells(changes, self.layout.parts, rows)
-        for batch in self._encoder.batches(cells):
-            if not await self._connection.insert(self._shape_of(cells), batch):
+        for batch in bounded(self.shape, cells):
+            if not await self._connection.insert(self.shape, batch):
                 raise self._clash(changes, rows)
 
     def _clash(self, changes: dict[Part, PartChanges], rows: list[RowKey]) -> ShardstoreError:
         if not self._has_integers:
-            return StateError(
-                f"sink {self._connection.place}: table {self.name!r} has a row that the sink did not write. "
-                "Drop the table, and the sink fills a new one."
-            )
+            return self._connection.foreign_row(self.name)
         part = self.layout.parts[0]
         return self.layout.shared_cell(part, [changes[part].created[row] for row in rows])
 
     async def _upsert(self, cells: Cells) -> None:
         updated = list(cells)[len(self.layout.leading_columns) :]
-        for batch in self._encoder.batches(cells):
-            await self._connection.upsert(self._shape_of(cells), batch, updated)
+        for batch in bounded(self.shape, cells):
+            await self._connection.upsert(self.shape, batch, updated)
 
     async def _cells(
         self, changes: dict[Part, PartChanges], parts: Sequence[Part], rows: list[RowKey]
@@ -140,9 +128,6 @@ class EntityTable:
             cells |= self._encoder.filled(part.columns, list(map(changes[part].values.__getitem__, rows)))
         await self.indexes.make_room(cells)
         return cells
-
-    def _shape_of(self, cells: Cells) -> Shape:
-        return self.shape._replace(columns={name: self.shape.columns[name] for name in cells})
 
     async def _warn_of_unmatched(self, store: Store[Any], keys: int) -> None:
         suspects = self._unmatched.suspects(store, keys)
@@ -154,7 +139,7 @@ class EntityTable:
 def _batches(rows: set[RowKey] | list[RowKey]) -> Iterator[list[RowKey]]:
     """In key order, each page of the index is visited once."""
     ordered = sorted(rows)
-    return (ordered[start : start + _BATCH_ROWS_MAX] for start in range(0, len(ordered), _BATCH_ROWS_MAX))
+    return (ordered[start : start + BATCH_ROWS_MAX] for start in range(0, len(ordered), BATCH_ROWS_MAX))
 
 
 async def _count(entries: AsyncIterator[object]) -> int:
