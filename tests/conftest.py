@@ -3,6 +3,8 @@ import os
 import pytest
 
 import shardstore
+from benchmarks.release import RELEASE, extract_release
+from support.paths import ROOT
 from support.places import PLACES, local_cluster, opener
 
 
@@ -22,6 +24,15 @@ def pytest_report_header():
 def scheduler():
     with local_cluster() as cluster:
         yield cluster.scheduler_address
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The PYTHONPATH under which the tests' support runs on the release."""
+    folder = tmp_path_factory.mktemp("release")
+    if not extract_release(folder):
+        pytest.skip(f"this copy has no commit {RELEASE}")
+    return f"{folder}:{ROOT / 'tests'}"
 
 
 @pytest.fixture(params=PLACES)

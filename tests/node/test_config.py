@@ -34,6 +34,7 @@ SOURCE = f'pipeline = "{ROOT}/examples/candles.py"\n[source]\n'
         ('token_file = "missing"\n' + STORE, "token_file: .*missing: No such file"),
         (STORE + '[tls]\ncertificate_file = "node.toml"', "tls: .*PEM"),
         (STORE + "[[sinks]]\nkeep_closed = true", r"sinks\[0\]: give one of url and url_env"),
+        (STORE + '[[sinks]]\nurl = "x"\nprefix = "sqlite_"', r"sinks\[0\].prefix: 'sqlite_' cannot start"),
         (STORE + '[[sinks]]\nurl_env = "NO_SUCH_VARIABLE"', "NO_SUCH_VARIABLE is not set"),
         (STORE + '[source]\nfiles = ["x"]', "pipeline: .*need each other"),
         (SOURCE + 'url = ["http://a/hunter2", 5]', "source.url: it should be text in quotes, or a list"),

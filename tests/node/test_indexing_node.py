@@ -11,7 +11,7 @@ import shardstore
 from shardstore import StateError
 from support import counting
 from support.blocks import commit
-from support.commands import wait_until
+from support.commands import cli, wait_until
 from support.nodes import node_process
 from support.paths import EXAMPLES
 from support.transfers import write_transfers
@@ -41,6 +41,20 @@ async def test_a_node_runs_its_own_pipeline_and_resumes_it(tmp_path, workers):
             with pytest.raises(StateError, match="its own pipeline"):
                 await commit(db, 99)
     assert rows(tmp_path, "by_window").items() >= counts.items()
+
+
+def test_a_node_and_a_run_write_entities_under_their_prefixes(tmp_path):
+    write_transfers(tmp_path / "logs.jsonl")
+    pipeline = str(EXAMPLES / "erc20_balances.py")
+    cli("run", pipeline, "logs.jsonl", "--sink", "sqlite:///out.db", "--sink-prefix", "one_", cwd=tmp_path)
+    tables = f'[source]\nfiles = ["*.jsonl"]\n{SINK}prefix = "two_"\n'
+    with node_process(tmp_path, [], tables, pipeline=pipeline, placement="tasks") as node:
+        wait_until(lambda: node.logged("indexing ended"))
+        exported = cli("export", node.address, "holder", "--format", "csv").stdout.splitlines()[1:]
+    with closing(sqlite3.connect(tmp_path / "out.db")) as connection:
+        for table in ("one_holder", "two_holder"):
+            found = connection.execute(f"SELECT token, address, balance_exact FROM {table} ORDER BY 1, 2")
+            assert exported and list(map(",".join, found)) == exported
 
 
 async def test_a_node_feeds_its_sinks_from_a_clients_blocks(tmp_path):

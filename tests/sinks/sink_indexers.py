@@ -91,13 +91,13 @@ async def found_in(target):
     return await target.live(pipeline["balances"]), await target.live(pipeline["amounts"]), by_key
 
 
-async def main(folder, url):
+async def main(folder, url, count=1000):
     async def apply_and_tell(event):
         await sink.apply(event)
         print(flush=True)
 
     async with shardstore.open(pipeline.stores, folder) as db, sinks.open(url, db, keep_closed=True) as sink:
-        blocks = forking_blocks()[int(db.head.id) + 1 if db.head else 0 :]
+        blocks = forking_blocks(int(count))[int(db.head.id) + 1 if db.head else 0 :]
         await pipeline.run(db, source_of(blocks), on_event=apply_and_tell)
 
 

@@ -5,23 +5,12 @@ import asyncio
 import pytest
 
 import shardstore
-from benchmarks.release import RELEASE, extract_release
 from shardstore import LimitError, Store
 from support import exercise
 from support.blocks import commit
 from support.commands import python
 from support.nodes import node_process
-from support.paths import ROOT
 from support.scenario import STORES
-
-
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    """The PYTHONPATH under which the tests' support runs on the release."""
-    folder = tmp_path_factory.mktemp("release")
-    if not extract_release(folder):
-        pytest.skip(f"this copy has no commit {RELEASE}")
-    return f"{folder}:{ROOT / 'tests'}"
 
 
 @pytest.mark.parametrize("placement", ["tasks", "processes"])
