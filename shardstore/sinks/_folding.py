@@ -66,3 +66,5 @@ def _without_drops(store: Store[Any], event: Commit | Undo) -> Iterable[Delta[An
         for delta in share.deltas(store.name):
             if delta.ordinal or delta.operation == "update" or not is_closed(delta.key, store.windows, clock):
                 yield delta
+            elif delta.operation == "create":  # its row is missing if it closed before the store kept any
+                yield delta._replace(old_value=delta.new_value)

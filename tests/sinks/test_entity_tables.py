@@ -11,7 +11,7 @@ import pytest
 from sink_targets import commit, quoted, unescaped
 
 import shardstore
-from shardstore import Entity, InputError, Int64, StateError, Store, sinks
+from shardstore import Entity, InputError, Int64, StateError, Store, Window, sinks
 
 
 class Inner(NamedTuple):
@@ -359,3 +359,20 @@ async def test_a_column_that_an_earlier_run_matched_is_not_reported(target, capl
             async with sinks.open(target.url, db, entities=[POOL]) as sink:
                 await sink.apply(await commit(db, number, counts=adding(*keys)))
     assert not caplog.records
+
+
+async def test_a_reorg_brings_back_a_window_that_closed_before_the_store_kept_any(target, tmp_path):
+    entity = Entity("e", "h:{hour:int}", columns={"n": "counts"})
+    freeing, keeping = (
+        Store("counts", "add", "int64", windows=[Window("h", 10)], keep_closed=keeps)
+        for keeps in (False, True)
+    )
+    async with shardstore.open([freeing], tmp_path / "state") as db:
+        await commit(db, 1, 10, counts=adding("h:1"))
+        await commit(db, 2, 20, counts=adding("h:2"))
+    async with (
+        shardstore.open([keeping], tmp_path / "state") as db,
+        sinks.open(target.url, db, entities=[entity]) as sink,
+    ):
+        await sink.apply(await db.undo(1))
+    assert await target.query("SELECT * FROM e") == [(1, 10, 1)]
