@@ -112,7 +112,7 @@ class Catalog:
 
     async def move(self, tables: Sequence[Listed], position: str, clock: Clock | None) -> None:
         number, timestamp, block_id = (clock.number, clock.timestamp, clock.id) if clock else (None,) * 3
-        await self._connection.run_again(
+        await self._connection.change_again(
             f"UPDATE {self._tables} SET position = $1, block_number = $2, block_time = $3, block_id = $4"
             f" WHERE table_name IN ({', '.join(f'${at + 5}' for at in range(len(tables)))})",
             position,

@@ -1,7 +1,7 @@
 """What a sink needs of a SQL database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, NamedTuple
 
@@ -60,7 +60,10 @@ def unique_columns(shape: Shape) -> str:
 
 
 class Connection(ABC):
-    """Statements run inside `transaction`, name their arguments `$1`, `$2`..., and raise our errors."""
+    """Statements run inside `transaction`, name their arguments `$1`, `$2`..., and raise our errors.
+
+    One that returns nothing may be put off, so its error may come from a later call, or from the commit.
+    """
 
     types: ClassVar[Mapping[str, str]]
     has_wide_numbers: ClassVar[bool]
@@ -79,6 +82,10 @@ class Connection(ABC):
         """`run`, for a statement of every transaction, whose best plan does not change as tables grow."""
         return await self.run(statement, *arguments)
 
+    async def change_again(self, statement: str, *arguments: object) -> None:
+        """`run_again`, without a result."""
+        await self.run_again(statement, *arguments)
+
     @abstractmethod
     def reference(self, table: str) -> str:
         """The table's name as a statement must spell it."""
@@ -95,8 +102,8 @@ class Connection(ABC):
         """Inserts rows of distinct primary keys. One that is present gets only its `updated` columns."""
 
     @abstractmethod
-    async def insert(self, shape: Shape, cells: Cells) -> bool:
-        """`False` if a primary key was present. The transaction must then be given up."""
+    async def insert(self, shape: Shape, cells: Cells, clash: Callable[[], Exception]) -> None:
+        """For rows that must be new. If a primary key is present, it raises what `clash` gives."""
 
     @abstractmethod
     async def select_rows(self, shape: Shape, keys: Sequence[Row], expressions: Sequence[str]) -> list[Row]:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import socket
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, ClassVar
 
@@ -194,7 +194,7 @@ class PostgresConnection(Connection):
             f"{self._insertion(shape, cells)} {self._on_conflict(shape, updated)}", *cells.values()
         )
 
-    async def insert(self, shape: Shape, cells: Cells) -> bool:
+    async def insert(self, shape: Shape, cells: Cells, clash: Callable[[], Exception]) -> None:
         try:
             if row_count(cells) >= _COPY_ROWS_MIN and await self._may_copy(shape.name):
                 text = memoryview(copy_text(shape, cells))  # bytes would be taken for a file's name
@@ -207,9 +207,8 @@ class PostgresConnection(Connection):
             if isinstance(error, asyncpg.UniqueViolationError) and error.constraint_name.startswith(
                 _OWN_INDEX
             ):
-                return False
+                raise clash() from None
             raise self._explained(error) from None
-        return True
 
     async def _may_copy(self, table: str) -> bool:
         """The server refuses `COPY` where row-level security binds the sink's role."""

@@ -10,12 +10,24 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from shardstore import InputError, ShardstoreError, StateError, UnavailableError
-from shardstore.sinks._connection import LOCK_WAIT_SECONDS, Cells, Connection, Row, Shape, listed, quoted
+from shardstore.sinks._connection import (
+    LOCK_WAIT_SECONDS,
+    Cells,
+    Connection,
+    Row,
+    Shape,
+    listed,
+    quoted,
+    row_count,
+)
 
 T = TypeVar("T")
 
 _BUSY_SECONDS = 0.1  # the thread waits in short turns, so that a cancellation need not
 _STATEMENT_ROWS_MAX = 1024
+# Waking the thread costs as much as writing dozens of rows, so a few writes wait for the next statement.
+_PUT_OFF_ROWS_MAX = 4096
+_PUT_OFF_WRITES_MAX = 8
 _SETTINGS = (
     "page_size = 16384",  # for a new file. A transaction writes most pages, each with two system calls
     "fullfsync = ON",  # macOS syncs only to the drive's cache without it
@@ -49,6 +61,7 @@ class SqliteConnection(Connection):
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="shardstore sink")
         self._file: sqlite3.Connection | None = None
         self._configured = False
+        self._put_off: list[Callable[[sqlite3.Connection], object]] = []
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -64,12 +77,15 @@ class SqliteConnection(Connection):
             yield
             await self._work(sqlite3.Connection.commit)
         except BaseException:
+            self._put_off = []
             self._thread.submit(self._roll_back)  # runs before any later work, so it needs no waiting for
             raise
 
     async def run(self, statement: str, *arguments: object) -> list[Row]:
-        named = {str(number): argument for number, argument in enumerate(arguments, 1)}
-        return await self._work(lambda file: file.execute(statement, named).fetchall())
+        return await self._work(lambda file: _execute(file, statement, arguments))
+
+    async def change_again(self, statement: str, *arguments: object) -> None:
+        await self._write(lambda file: _execute(file, statement, arguments), 1)
 
     def reference(self, table: str) -> str:
         return quoted(table)
@@ -87,22 +103,19 @@ class SqliteConnection(Connection):
         await self.run(f"CREATE TABLE {quoted(shape.name)} ({self._column_definitions(shape)}{key})")
 
     async def upsert(self, shape: Shape, cells: Cells, updated: Sequence[str]) -> None:
-        end = self._on_conflict(shape, updated)
-        await self._work(
-            lambda file: _run_on_values(file, _insert_into(shape, cells), [*cells.values()], end)
-        )
+        start, end = _insert_into(shape, cells), self._on_conflict(shape, updated)
+        await self._write(lambda file: _run_on_values(file, start, [*cells.values()], end), row_count(cells))
 
-    async def insert(self, shape: Shape, cells: Cells) -> bool:
-        def write(file: sqlite3.Connection) -> bool:
+    async def insert(self, shape: Shape, cells: Cells, clash: Callable[[], Exception]) -> None:
+        def write(file: sqlite3.Connection) -> None:
             try:
                 _run_on_values(file, _insert_into(shape, cells), [*cells.values()], "")
             except sqlite3.IntegrityError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY:
                     raise
-                return False
-            return True
+                raise clash() from None
 
-        return await self._work(write)
+        await self._write(write, row_count(cells))
 
     async def select_rows(self, shape: Shape, keys: Sequence[Row], expressions: Sequence[str]) -> list[Row]:
         start, end = f"SELECT {', '.join(expressions)} FROM (", f") {self._joined(shape)}"
@@ -131,9 +144,23 @@ class SqliteConnection(Connection):
         self._thread.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closed))
 
+    async def _write(self, job: Callable[[sqlite3.Connection], object], rows: int) -> None:
+        if rows > _PUT_OFF_ROWS_MAX or len(self._put_off) == _PUT_OFF_WRITES_MAX:
+            await self._work(job)
+        else:
+            self._put_off.append(job)
+
     async def _work(self, job: Callable[[sqlite3.Connection], T]) -> T:
+        earlier, self._put_off = self._put_off, []
+
+        def in_order() -> T:
+            file = self._opened()
+            for write in earlier:
+                write(file)
+            return job(file)
+
         try:
-            return await asyncio.wrap_future(self._thread.submit(lambda: job(self._opened())))
+            return await asyncio.wrap_future(self._thread.submit(in_order))
         except sqlite3.Error as error:
             raise self._explained(error) from None
 
@@ -184,6 +211,10 @@ class SqliteConnection(Connection):
 
 def _code(error: sqlite3.Error) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _execute(file: sqlite3.Connection, statement: str, arguments: Sequence[object]) -> list[Row]:
+    return file.execute(statement, {str(number): one for number, one in enumerate(arguments, 1)}).fetchall()
 
 
 def _insert_into(shape: Shape, cells: Cells) -> str:

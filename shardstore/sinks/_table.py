@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 from operator import getitem
 from typing import Any
 
@@ -152,8 +153,7 @@ class SinkTable:
     async def _insert(self, batches: Iterator[Cells]) -> None:
         """For keys that the store did not have, which costs a database half as much."""
         for cells in batches:
-            if not await self._connection.insert(self.shape, cells):
-                raise self._connection.foreign_row(self.name)
+            await self._connection.insert(self.shape, cells, partial(self._connection.foreign_row, self.name))
 
     async def _delete(self, keys: Sequence[str], condition: str) -> None:
         for start in range(0, len(keys), BATCH_ROWS_MAX):

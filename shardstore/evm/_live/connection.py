@@ -1,6 +1,5 @@
 """What a source and its handlers' `chain` share: the nodes, their rate limits, the cache and lookups."""
 
-import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from shardstore import Clock
 from shardstore.evm._live.block_audit import Doubts
 from shardstore.evm._live.cache import Cache
 from shardstore.evm._live.endpoint import Endpoint
+from shardstore.evm._live.http_client import HttpClient
 from shardstore.evm._live.node import Node
 from shardstore.evm._live.pool import NODE_FAILURES, Pool
 from shardstore.evm._live.rpc import Manners
@@ -80,14 +80,8 @@ class SharedConnection:
                     await stack.aclose()
 
     def _connect(self) -> tuple[Connection, AsyncExitStack]:
-        # Loading the certificates takes longer than a short run. A context without any trusts nobody.
         is_secure = any(endpoint.is_secure for endpoint in self.access.endpoints)
-        most = self.access.manners.concurrency * len(self.access.endpoints)
-        client = httpx.AsyncClient(
-            timeout=None,
-            verify=is_secure or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=most),
-        )
+        client = HttpClient(is_secure, self.access.manners.concurrency * len(self.access.endpoints))
         connection, stack = Connection(self.access, client), AsyncExitStack()
         for part in (client, connection.cache, connection.pool):
             stack.push_async_callback(part.aclose)

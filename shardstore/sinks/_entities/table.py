@@ -106,8 +106,7 @@ class EntityTable:
     async def _insert(self, changes: dict[Part, PartChanges], rows: list[RowKey]) -> None:
         cells = await self._cells(changes, self.layout.parts, rows)
         for batch in bounded(self.shape, cells):
-            if not await self._connection.insert(self.shape, batch):
-                raise self._clash(changes, rows)
+            await self._connection.insert(self.shape, batch, lambda: self._clash(changes, rows))
 
     def _clash(self, changes: dict[Part, PartChanges], rows: list[RowKey]) -> ShardstoreError:
         if not self._has_integers:
