@@ -7,6 +7,7 @@ from shardstore._api.deltas import Delta, Deltas
 from shardstore._api.events import Commit, Undo
 from shardstore._api.opening import open
 from shardstore._api.reader import Reader
+from shardstore._api.reading import read
 from shardstore._api.table import Table, View
 from shardstore._api.writer import Writer
 from shardstore._core.structures import COMPILED
@@ -64,4 +65,5 @@ __all__ = [
     "errors",
     "key",
     "open",
+    "read",
 ]

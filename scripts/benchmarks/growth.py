@@ -1,24 +1,15 @@
-"""What more keys cost, in memory, in time and on disk."""
+"""What more keys cost, in memory and in time."""
 
-import asyncio
 import gc
 import random
-import shutil
 import statistics
-import tempfile
-import time
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import shardstore
-from benchmarks.harness import Bench, check, in_fresh_process, on_loop, resident_bytes, timed
-from benchmarks.workload import BareDict, standard
-from benchmarks.writes import EVENTS, bare_dict
+from benchmarks.harness import Bench, check, in_fresh_process, resident_bytes, timed
+from benchmarks.workload import BareDict
 from shardstore import Clock, Database, Store
-from shardstore._actors.durable import journal, snapshots
-from shardstore._api.database import engine_of
 
 STORE = Store("s", "add", max_bytes=None)
 _SCATTER = 0x9E3779B97F4A7C15F39CC0605CEDC8341082276B
@@ -104,71 +95,3 @@ def more_keys(bench: Bench) -> None:
     bench.heading(f"{counts[1]:,} first segments, against one")
     for field in ("create", "update", "resident"):
         bench.report(field, getattr(spread, field) / getattr(costs[1], field), "times", most=2)
-
-
-async def _grow_past_a_snapshot(folder: str, crashed: str, count: int) -> float:
-    """Returns the loop's longest pause during a snapshot of all the keys, with blocks going on.
-
-    It goes on until the log is as long as it gets, and copies the files as a crash would leave them.
-    """
-    pauses: list[float] = []
-    rng, ticks = random.Random(0), [0.0]
-    snapshots.LOG_BYTES_MIN = min(snapshots.LOG_BYTES_MIN, max(50 * count, 1 << 20))  # for a small --scale
-
-    async def watch(writer: journal.Journal) -> None:
-        while True:
-            was_snapshotting, ticks[0] = writer.is_snapshotting, time.perf_counter()
-            await asyncio.sleep(0)
-            if was_snapshotting or writer.is_snapshotting:
-                pauses.append(time.perf_counter() - ticks[0])
-
-    async with shardstore.open([STORE], folder) as db:
-
-        async def write_while(snapshotting: bool, most: int | None = None) -> int:
-            blocks = 0
-            while writer.is_snapshotting == snapshotting and blocks != most:
-                await write(db, [rng.randrange(count) for _ in range(min(_BLOCK_KEYS, count // 50))])
-                blocks += 1
-                check(blocks < 2000 + count // 100, "snapshots do not come and go")
-            return blocks
-
-        writer = engine_of(db).backend._recorder  # type: ignore[attr-defined]
-        await write(db, range(count))
-        await write_while(True)
-        await write_while(False)
-        await write_while(True)
-        watcher = asyncio.create_task(watch(writer))
-        between = await write_while(False)
-        await write_while(True)
-        watcher.cancel()
-        await write_while(False, between * 9 // 10)
-        shutil.copytree(folder, crashed, dirs_exist_ok=True)
-    return max(pauses)
-
-
-async def _reopen(folder: str, count: int) -> float:
-    with tempfile.TemporaryDirectory() as copy:
-        shutil.copytree(folder, copy, dirs_exist_ok=True)
-        started = time.perf_counter()
-        async with shardstore.open([STORE], copy) as db:
-            seconds = time.perf_counter() - started
-            check((await db.stats())["keys"] == count, "keys were lost")
-    return seconds
-
-
-def on_disk(bench: Bench) -> None:
-    count, workload = bench.sized(1_000_000), standard(bench.sized(EVENTS))
-    bench.heading(f"{count:,} keys on disk")
-    with tempfile.TemporaryDirectory() as closed, tempfile.TemporaryDirectory() as crashed:
-        pause = in_fresh_process(_grow_past_a_snapshot, closed, crashed, count)
-        runs = {
-            "reopening after a close": on_loop(_reopen, closed, count),
-            "reopening after a crash, with the longest log": on_loop(_reopen, crashed, count),
-        }
-        seconds = bench.in_turns({"dict": partial(bare_dict, workload), **runs})
-        size = sum(file.stat().st_size for file in Path(crashed).iterdir())
-    bench.report("the loop's longest pause in a snapshot", pause * 1e3, "ms", most=50)
-    unit = f"times the bare dict's {workload.writes:,} writes"
-    for name in runs:
-        bench.report(name, seconds[name] / seconds["dict"], unit, most=2, note=f"({seconds[name]:.2f} s)")
-    bench.report("the folder, with the longest log", size / 2**20, "MiB")

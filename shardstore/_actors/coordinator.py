@@ -5,7 +5,6 @@ coordinator reacts to calls and replies instead of running as a task, which save
 event loop.
 """
 
-import hashlib
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -13,17 +12,15 @@ from typing import Any, Protocol
 from shardstore._actors.engine import Layout
 from shardstore._actors.feed import RingFeed
 from shardstore._actors.interfaces import Pin, Shards
+from shardstore._actors.kept_reads import KeptReads
 from shardstore._actors.status import Status
-from shardstore._core.blocks.chain import Link
+from shardstore._actors.summaries import digest_of, stats_of
 from shardstore._core.blocks.history import History
 from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
 from shardstore._core.blocks.queue import BlockQueue
-from shardstore._core.digest import digest_bytes
 from shardstore._core.shards import ledger
-from shardstore._core.shards.ranges import KeyRange
 from shardstore._core.structures import Batch
 from shardstore._model.values.codec import pack, unpack
-from shardstore.errors import HistoryError
 
 CommitObserver = Callable[[float], None]  # gets the seconds from submitting each block to publishing it
 
@@ -46,6 +43,7 @@ class Coordinator:
         history: History,
         status: Status,
         shards: Shards,
+        reads: KeptReads,
         recorder: Recorder | None = None,
         observe_commit: CommitObserver | None = None,
     ) -> None:
@@ -53,6 +51,7 @@ class Coordinator:
         self.notes: dict[str, Any] = {}
         self.history = history
         self.shards = shards
+        self._reads = reads
         self._layout = layout
         self._queue = queue
         self._status = status
@@ -119,47 +118,33 @@ class Coordinator:
     async def pin(self, block: int | None) -> Pin:
         await self.shards.reads.make_room()
         self._status.check()
-        chain = self.history.chain
-        if block is None or (chain.head is not None and block == chain.head.number):
-            return Pin(self.shards.reads.pin([]), self.history.head, self.history.position)
-        link = chain.find(block)
-        if link is None:
-            kept = f"from {chain.links[0].number} to {chain.links[-1].number}" if chain.links else "none yet"
-            raise HistoryError(f"block {block} is not among the kept blocks ({kept}). Pick one of those.")
-        return self.pin_link(link)
-
-    def pin_link(self, link: Link) -> Pin:
-        return Pin(self.shards.reads.pin(self.history.blocks_after(link)), link.clock, link.position)
+        history, chain = self.history, self.history.chain
+        kept = chain.head if block is None else chain.find(block)
+        moment = history.archive.moment(kept or chain.head)
+        is_head = kept is chain.head
+        pin, link = self.shards.reads.pin([] if is_head or kept is None else history.blocks_after(kept)), kept
+        if kept is None and block is not None:
+            try:
+                link = await self._reads.link_at(moment, chain, block)
+            except BaseException:
+                self.shards.reads.unpin(pin)
+                raise
+        self._reads.attach(pin, moment, link)
+        return Pin(
+            pin, link.clock if link else None, history.position if is_head or link is None else link.position
+        )
 
     def feed(self, stores: list[int], after: str | None) -> RingFeed:
         return RingFeed(self._status, self.history.events, self.history.position if after is None else after)
 
     async def stats(self) -> dict[str, Any]:
         self._status.check()
-        head = self.history.head
         counts = [
             ledger.combined(own, recovered, -1)
             for own, recovered in zip(self.shards.counts(), self._recovered_writes, strict=True)
         ]
-        report = ledger.report(self._layout.schemas, counts, self.shards.mailbox_depths())
-        for name, store in report["stores"].items():
-            store["stale"] = name in self.notes.get("stale", ())
-        return {
-            "head": None if head is None else head.number,
-            "position": self.history.position,
-            "undoable_blocks": self.history.chain.depth(),
-            "queued_blocks": len(self._queue.pending),
-            **report,
-        }
+        depths, queued = self.shards.mailbox_depths(), len(self._queue.pending)
+        return stats_of(self.history, self._layout.schemas, counts, depths, queued, self.notes)
 
     async def digest(self) -> str:
-        pin, reads, whole = await self.pin(None), self.shards.reads, hashlib.sha256()
-        try:
-            for schema in sorted(self._layout.schemas, key=lambda schema: schema.name):
-                own = hashlib.sha256()
-                async for keys, values in reads.pages(pin.number, schema.index, KeyRange()):
-                    own.update(digest_bytes(schema, keys, values))
-                whole.update(pack([schema.name, own.digest()]))
-        finally:
-            reads.unpin(pin.number)
-        return whole.hexdigest()
+        return await digest_of(self._reads, await self.pin(None), self._layout.schemas)

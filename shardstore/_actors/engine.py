@@ -22,7 +22,7 @@ from shardstore._model.clock import Clock
 from shardstore._model.store import Store, shape_of, with_shape
 from shardstore._model.values.typed_records import checking_builder
 from shardstore._system.turn import Turn
-from shardstore.errors import BlockError, UnavailableError
+from shardstore.errors import BlockError, ShardstoreError
 
 READS_BETWEEN_YIELDS = 400
 SECONDS_BETWEEN_YIELDS = 0.002
@@ -84,7 +84,7 @@ class Engine:
 
     async def begin(self, clock: Clock, cursor: str | None) -> BlockJob:
         queue, status = self.queue, self.status
-        if self._turn.in_line or not (queue.has_room() and self.backend.is_writer):
+        if self._turn.in_line or status.is_fetching or not (queue.has_room() and self.backend.is_writer):
             self._check_can_submit(f"block {clock.number}", clock.number)
             async with self._turn:
                 await self._make_room()
@@ -199,6 +199,8 @@ class Engine:
     async def _make_room(self) -> None:
         if not self.backend.is_writer:
             await self.backend.claim()
+        while self.status.is_fetching and self.status.stopped is None:
+            await self.status.progress.wait()
         while self.queue.pending and not self.queue.has_room():
             self.backend.hurry(self.queue.pending[0])
             await self.status.progress.wait()
@@ -216,7 +218,7 @@ class Engine:
             while self.queue.pending and self.queue.pending[0].seq <= last.seq:
                 await self.status.progress.wait()
 
-    def _fail_all(self, error: UnavailableError) -> None:
+    def _fail_all(self, error: ShardstoreError) -> None:
         if first := (self.queue.pending[0] if self.queue.pending else self.queue.open):
             self.queue.fail(first, error)
 

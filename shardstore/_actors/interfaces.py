@@ -17,6 +17,14 @@ class Pin(NamedTuple):
     position: str
 
 
+class Versions(NamedTuple):
+    """A page of a key's history. `rest` is the block to go on from, or `None` at the end."""
+
+    clocks: list[Clock]
+    values: list[object]
+    rest: int | None
+
+
 class Feed(Protocol):
     """The events after a position. Cancelling `next` loses none."""
 
@@ -64,7 +72,7 @@ class Backend(Protocol):
     async def digest(self) -> str: ...
 
 
-class Reads(Protocol):
+class LiveReads(Protocol):
     """`pin` is a pin's number, `PUBLISHED` or `TIP`."""
 
     def lookup(self, pin: int, store: int) -> Lookup:
@@ -79,7 +87,21 @@ class Reads(Protocol):
     def unpin(self, pin: int) -> None: ...
 
 
-class ShardReads(Reads, Protocol):
+class Reads(LiveReads, Protocol):
+    """Closed keys and versions need a pin's number, and a store that keeps them."""
+
+    async def read(self, pin: int, store: int, keys: list[str], closed: bool = False) -> list[object]: ...
+
+    def pages(
+        self, pin: int, store: int, wanted: KeyRange, closed: bool = False
+    ) -> AsyncGenerator[Entries]: ...
+
+    async def versions(
+        self, pin: int, store: int, key: str, start: int | None, stop: int | None
+    ) -> Versions: ...
+
+
+class ShardReads(LiveReads, Protocol):
     async def make_room(self) -> None:
         """Pins get no reply to wait for, so a loop that only makes them is held back here."""
 
@@ -111,16 +133,17 @@ class Shards(Protocol):
 
     def publish(self, seq: int, forgotten: list[int]) -> None: ...
 
-    async def load(self, store: int, keys: list[str], values: list[object]) -> None: ...
-
     def counts(self) -> list[list[Counts]]:
         """As published, by store and shard."""
-
-    def size(self) -> int:
-        """The bytes of all stores, with what is not yet published."""
 
     def mailbox_depths(self) -> list[int]: ...
 
 
 def view_closed() -> HistoryError:
     return HistoryError("the view is closed. Read inside its `async with`.")
+
+
+def no_history(store: str, asked: str) -> HistoryError:
+    return HistoryError(
+        f"store {store!r} keeps no history, so it has no {asked}. Declare it with keep_history=True."
+    )

@@ -7,6 +7,7 @@ mailbox and no turn of the event loop, and their changes come out in order, with
 import itertools
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 
 from shardstore._actors.interfaces import Listener, Shards, view_closed
 from shardstore._actors.paging import paged
@@ -17,23 +18,24 @@ from shardstore._core.shards import ledger
 from shardstore._core.shards.group import PUBLISHED, ShardGroup
 from shardstore._core.shards.ranges import Entries, KeyRange, Page
 from shardstore._core.structures import Batch, Changes, Counts, WriteFailed
+from shardstore.errors import StateError, UnavailableError
 
 
 @asynccontextmanager
 async def local_shards(schemas: list[Schema], count: int, status: Status) -> AsyncIterator[Shards]:
-    yield LocalShards(schemas, count, status)
+    yield LocalShards(ShardGroup(schemas, count), count, status)
 
 
 class LocalShards:
-    def __init__(self, schemas: list[Schema], count: int, status: Status) -> None:
-        self.group = ShardGroup(schemas, count)
+    def __init__(self, group: ShardGroup, count: int, status: Status) -> None:
+        self.group = group
         self.reads = LocalReads(self.group, status)
         self.publish = self.group.publish
         self._count = count
         self._status = status
-        self._rolled_back = [[Counts()] * count for _ in schemas]  # the maps count those writes too
+        self._rolled_back = [[Counts()] * count for _ in group.maps]  # the maps count those writes too
 
-    def seal(self, job: BlockJob, store: int, batch: Batch, listener: Listener) -> Changes | None:
+    def _apply(self, job: BlockJob, store: int, batch: Batch, listener: Listener) -> Changes | None:
         try:
             changes = self.group.apply(job.seq, store, batch, job.drops.get(store))
             if changes.growth <= 0 or self._fits(job, store, batch.schema, listener):
@@ -45,10 +47,12 @@ class LocalShards:
             self._lose(error)
         return None
 
+    seal = _apply
+
     def commit(self, job: BlockJob, unsealed: list[int], listener: Listener) -> None:
         try:
             for store in unsealed:
-                if self.seal(job, store, job.batches[store], listener) is None:
+                if self._apply(job, store, job.batches[store], listener) is None:
                     return
             listener.applied(job)
         except BaseException as error:
@@ -69,17 +73,11 @@ class LocalShards:
         except BaseException as error:
             self._lose(error)
 
-    async def load(self, store: int, keys: list[str], values: list[object]) -> None:
-        self.group.maps[store].load(tuple(keys), tuple(values))
-
     def counts(self) -> list[list[Counts]]:
         return [
             ledger.combined(self.group.published_counts(store), rolled_back, -1)
             for store, rolled_back in enumerate(self._rolled_back)
         ]
-
-    def size(self) -> int:
-        return sum([maps.size for maps in self.group.maps])
 
     def mailbox_depths(self) -> list[int]:
         return [0] * self._count
@@ -88,12 +86,16 @@ class LocalShards:
         size = self.group.maps[store].size
         if schema.max_bytes is None or size <= schema.max_bytes:
             return True
-        largest = self.group.largest(store, ledger.SEGMENTS_NAMED)
-        listener.refused(job, ledger.size_refused(job.link.number, schema, size, largest))
+        listener.refused(job, ledger.size_refused(job.link.number, schema, size, [self._largest(store)]))
         return False
+
+    def _largest(self, store: int) -> ledger.Largest:
+        return self.group.largest(store)
 
     def _lose(self, error: BaseException) -> None:
         """The maps may be half changed, so nothing more may be read from them."""
+        if isinstance(error, StateError | UnavailableError):  # the base's
+            self._status.stop(error)
         self._status.stop(shard_lost(f"a shard failed ({error!r})", error))
         if not isinstance(error, Exception):
             raise error
@@ -117,23 +119,22 @@ class LocalReads:
 
     async def read(self, pin: int, store: int, keys: list[str]) -> list[object]:
         self._check(pin)
-        return list(map(self.lookup(pin, store), keys))
+        return self._group.read(pin, store, keys)
 
     async def pages(self, pin: int, store: int, wanted: KeyRange) -> AsyncGenerator[Entries]:
         self._check(pin)
         pinned = self.pin([], store) if pin == PUBLISHED else pin
-
-        async def page(rest: KeyRange, count: int) -> Page:
-            self._check(pinned)
-            return self._group.page(pinned, store, rest, count)
-
         try:
-            async with aclosing(paged([page], wanted)) as pages:
+            async with aclosing(paged([partial(self._page, pinned, store)], wanted)) as pages:
                 async for entries in pages:
                     yield entries
         finally:
             if pinned != pin:
                 self.unpin(pinned)
+
+    async def _page(self, pin: int, store: int, wanted: KeyRange, count: int) -> Page:
+        self._check(pin)
+        return self._group.page(pin, store, wanted, count)
 
     def _check(self, pin: int) -> None:
         self._status.check()

@@ -5,8 +5,9 @@ from shardstore._core.blocks.jobs import Applied, BlockJob
 from shardstore._core.blocks.own_writes import OwnWrites
 from shardstore._core.schema import Schema
 from shardstore._core.shards.group import TIP
-from shardstore._core.shards.windows import is_dropped
+from shardstore._core.shards.periods import is_dropped
 from shardstore._core.structures import ELSEWHERE, Batch, Changes
+from shardstore._core.structures.hooks import located, period_closed
 from shardstore.errors import BlockError
 
 SEALED = "the store is sealed for this block. Make all its writes before sealing it."
@@ -15,7 +16,7 @@ NO_CHANGES = Changes([], [], [], [])
 
 
 class OpenBlock:
-    """`buffers` holds each store's batch. A caller may put one there that was filled elsewhere."""
+    """`buffers` holds each store's batch."""
 
     __slots__ = ("_own_writes", "buffers", "engine", "job", "number")
 
@@ -30,7 +31,15 @@ class OpenBlock:
         batch = self.buffers.get(store)
         if batch is None:
             batch = self.buffers[store] = Batch(schema or self.engine.layout.schemas[store], self.number)
+            if store in self.job.closed:
+                batch.refuse_periods(self.job.closed[store])
         return batch
+
+    def adopt(self, store: int, batch: Batch) -> None:
+        """Takes a batch that was filled elsewhere."""
+        if store in self.job.closed and (key := batch.refuse_periods(self.job.closed[store])) is not None:
+            raise located(batch, period_closed(), key)
+        self.buffers[store] = batch
 
     def seal(self, store: int) -> Applied | None:
         """Ends writing to a store, and applies it. `None` if `applied` must be awaited for the result."""

@@ -3,6 +3,7 @@
 import asyncio
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 
 from shardstore._core.shards.ranges import Entries, KeyRange, Page
 
@@ -29,6 +30,30 @@ async def paged(sources: list[PageSource], wanted: KeyRange) -> AsyncGenerator[E
             return
         size = min(size * 2, PAGE_KEYS)
         await asyncio.sleep(0)
+
+
+async def layered(layers: list[PageSource], wanted: KeyRange) -> AsyncGenerator[Entries]:
+    """Where layers have the same key, the later one's value holds. `None` takes the key away."""
+    left = wanted.limit
+    if left == 0:
+        return
+    async with aclosing(paged(layers, wanted._replace(limit=None))) as pages:
+        async for keys, values in pages:
+            present = [at for at, value in enumerate(values) if value is not None][:left]
+            yield [keys[at] for at in present], [values[at] for at in present]
+            if left is not None and (left := left - len(present)) == 0:
+                return
+
+
+def source_of(pages: AsyncGenerator[Entries]) -> PageSource:
+    """`pages` must be of the range that the source will be asked for."""
+
+    async def page(wanted: KeyRange, count: int) -> Page:
+        if (entries := await anext(pages, None)) is None:
+            return Page([], [], None)
+        return Page(*entries, wanted.past(entries[0][-1]) if entries[0] else wanted)
+
+    return page
 
 
 class _Run:

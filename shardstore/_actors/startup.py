@@ -5,27 +5,33 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from shardstore._actors.coordinator import CommitObserver, Coordinator, Recorder
 from shardstore._actors.engine import Engine, Layout
 from shardstore._actors.interfaces import Shards
+from shardstore._actors.kept_reads import KeptReads
 from shardstore._actors.local_shards import local_shards
 from shardstore._actors.status import Status
 from shardstore._core.blocks.chain import Chain
 from shardstore._core.blocks.history import History
 from shardstore._core.blocks.queue import BlockQueue
 from shardstore._core.blocks.turns import Resized, WindowTurns
+from shardstore._core.kept.archive import Archive
 from shardstore._core.schema import Schema, schemas_of
 from shardstore._model.catalog import Catalog
 from shardstore._model.checks import shown
 from shardstore._model.position import new_epoch, position_text
 from shardstore._system.log import logger
+from shardstore._system.memory import default_memory_bytes
 from shardstore.errors import InputError
+
+if TYPE_CHECKING:
+    from shardstore._actors.durable.backing import BackedShards, Backing
 
 DEFAULT_UNDO_BLOCKS = 128
 
-Placement = Callable[[list[Schema], int, Status], AbstractAsyncContextManager[Shards]]
+Placement = Callable[[list[Schema], int, Status, "Backing | None"], AbstractAsyncContextManager[Shards]]
 
 
 class Options(NamedTuple):
@@ -36,6 +42,7 @@ class Options(NamedTuple):
     shards: int
     placement: Placement
     undo_blocks: int | None
+    memory_bytes: int | None = None
 
 
 class Running(NamedTuple):
@@ -54,7 +61,7 @@ def is_dask_client(value: object) -> bool:
 
 def placement_of(placement: object) -> Placement:
     if placement == "tasks":
-        return local_shards
+        return _shards_here
     if placement == "processes":
         from shardstore._actors.remote.process_shards import process_shards
 
@@ -66,10 +73,21 @@ def placement_of(placement: object) -> Placement:
     raise InputError(f"placement must be 'tasks', 'processes' or a Dask Client, not {shown(placement)}.")
 
 
-def assembled(
+def _shards_here(
+    schemas: list[Schema], count: int, status: Status, backing: "Backing | None"
+) -> AbstractAsyncContextManager[Shards]:
+    if backing is None:
+        return local_shards(schemas, count, status)
+    from shardstore._actors.durable.backed_shards import backed_shards
+
+    return backed_shards(schemas, count, status, backing)
+
+
+def _assembled(
     layout: Layout,
     history: History,
     shards: Shards,
+    backing: "Backing | None",
     status: Status,
     undo_blocks: int,
     epoch: str,
@@ -77,8 +95,9 @@ def assembled(
     observe_commit: CommitObserver | None = None,
 ) -> Running:
     queue = BlockQueue(history, WindowTurns(layout.catalog.stores, layout.resized), undo_blocks, epoch)
-    coordinator = Coordinator(layout, queue, history, status, shards, recorder, observe_commit)
-    return Running(Engine(layout, queue, status, coordinator, shards.reads), coordinator)
+    reads = KeptReads(shards.reads, layout.schemas, backing)
+    coordinator = Coordinator(layout, queue, history, status, shards, reads, recorder, observe_commit)
+    return Running(Engine(layout, queue, status, coordinator, reads), coordinator)
 
 
 @asynccontextmanager
@@ -96,9 +115,9 @@ async def running(options: Options, observe_commit: CommitObserver | None = None
 
 
 async def _started_shards(
-    stack: AsyncExitStack, options: Options, schemas: list[Schema], status: Status
+    stack: AsyncExitStack, options: Options, schemas: list[Schema], status: Status, backing: "Backing | None"
 ) -> Shards:
-    shards = await stack.enter_async_context(options.placement(schemas, options.shards, status))
+    shards = await stack.enter_async_context(options.placement(schemas, options.shards, status, backing))
     stack.callback(status.stop)  # before the shards end, so that their end is no failure
     return shards
 
@@ -107,15 +126,16 @@ async def _in_memory(
     stack: AsyncExitStack, options: Options, status: Status, epoch: str, observe_commit: CommitObserver | None
 ) -> Running:
     layout = Layout(options.catalog, schemas_of(options.catalog.stores), options.shards, {})
-    shards = await _started_shards(stack, options, layout.schemas, status)
-    history = History(Chain(), 0, position_text(epoch, 0))
+    shards = await _started_shards(stack, options, layout.schemas, status, None)
+    history = History(Chain(), 0, position_text(epoch, 0), Archive(layout.schemas, {}, -1, {}))
     undo_blocks = DEFAULT_UNDO_BLOCKS if options.undo_blocks is None else options.undo_blocks
-    return assembled(layout, history, shards, status, undo_blocks, epoch, None, observe_commit)
+    return _assembled(layout, history, shards, None, status, undo_blocks, epoch, None, observe_commit)
 
 
 async def _in_folder(
     stack: AsyncExitStack, options: Options, status: Status, epoch: str, observe_commit: CommitObserver | None
 ) -> Running:
+    from shardstore._actors.durable.backing import Backing
     from shardstore._actors.durable.folder import HeldFolder
     from shardstore._actors.durable.journal import Journal
     from shardstore._actors.durable.recovery import recover
@@ -128,21 +148,37 @@ async def _in_folder(
     found = folder.reader.settings
     catalog = options.catalog.with_shapes_of(found.catalog)
     schemas = schemas_of(catalog.stores)
-    shards = await _started_shards(stack, options, schemas, status)
-    recovered = await recover(catalog, shards, status, folder.disk, folder.reader)
+    budget = default_memory_bytes() if options.memory_bytes is None else options.memory_bytes
+    backing = Backing(folder.base, folder.call, [folder.mark.counts[one.name] for one in schemas], budget)
+    shards = cast("BackedShards", await _started_shards(stack, options, schemas, status, backing))
+    recovered = await recover(catalog, shards, status, folder)
     history = recovered.history
     settings = found.reopened(catalog, options.shards, options.undo_blocks, history.seq)
     _warn_of_resized_windows(settings.resized(), history)
+    _warn_of_what_is_no_longer_kept(found.catalog, catalog)
+    history.archive.keep(settings.keeping)
     shards.publish(history.seq, history.trim(settings.undo_blocks))
     writer = await folder.start_writing(settings, recovered.groups)
-    journal = Journal(folder, writer, settings, recovered.weight, status, schemas, epoch)
+    journal = Journal(folder, writer, settings, recovered.weight, shards, status, schemas, epoch)
     layout = Layout(catalog, schemas, options.shards, settings.resized())
-    database = assembled(
-        layout, history, shards, status, settings.undo_blocks, epoch, journal, observe_commit
+    database = _assembled(
+        layout, history, shards, backing, status, settings.undo_blocks, epoch, journal, observe_commit
     )
     database.coordinator.notes = dict(settings.notes)
     await stack.enter_async_context(journal.writing(database.coordinator))
     return database
+
+
+def _warn_of_what_is_no_longer_kept(before: Catalog, now: Catalog) -> None:
+    for store in now.stores:
+        earlier = before.stores[before.index(store.name)]
+        for option in ("keep_closed", "keep_history"):
+            if getattr(earlier, option) and not getattr(store, option):
+                logger("shardstore").warning(
+                    f"{option} was turned off, so the next block leaves a gap in what the store has kept",
+                    store=store.name,
+                    remedy=f"To keep it whole, open the folder with {option} before any block is applied.",
+                )
 
 
 def _warn_of_resized_windows(resized: Resized, history: History) -> None:

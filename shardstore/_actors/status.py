@@ -3,22 +3,26 @@
 from collections.abc import Callable
 
 from shardstore._system.wakeup import Wakeup
-from shardstore.errors import UnavailableError
+from shardstore.errors import ShardstoreError, UnavailableError
 
 
 class Status:
-    """`progress` fires whenever a job moves on, or the database stops."""
+    """`progress` fires whenever a job moves on, or the database stops.
+
+    While `is_fetching`, a job waits for its cold keys, and the tip lacks it.
+    """
 
     def __init__(self) -> None:
-        self.stopped: UnavailableError | None = None
+        self.stopped: ShardstoreError | None = None
         self.closing = False
+        self.is_fetching = False
         self.progress = Wakeup()
-        self._on_stop: list[Callable[[UnavailableError], None]] = []
+        self._on_stop: list[Callable[[ShardstoreError], None]] = []
 
-    def on_stop(self, callback: Callable[[UnavailableError], None]) -> None:
+    def on_stop(self, callback: Callable[[ShardstoreError], None]) -> None:
         self._on_stop.append(callback)
 
-    def stop(self, error: UnavailableError | None = None) -> None:
+    def stop(self, error: ShardstoreError | None = None) -> None:
         """Ends all work, because of `error` or else because the database is closed."""
         if self.stopped is None:
             self.stopped = error or closed()

@@ -65,7 +65,10 @@ class Database(Tables):
         return Block(self._engine, clock, cursor, wait)
 
     def view(self, block: int | None = None) -> AbstractAsyncContextManager[View]:
-        """Pin the head, or the block of this number in `history`, for the length of an `async with`."""
+        """Pin the head, or the block of this number in `history`, for the length of an `async with`.
+
+        Stores with `keep_history` can be read at any earlier number too: after the last block at or below it.
+        """
         return self._view(None if block is None else whole_number("a view's block", block, 0))
 
     @asynccontextmanager

@@ -13,6 +13,7 @@ class CheckedAs:
     def __init__(self, batch: Batch, schema: Schema) -> None:
         self.schema = schema
         self.block_number = batch.block_number
+        self.closed_periods = batch.closed_periods
         self._batch = batch
 
     @property

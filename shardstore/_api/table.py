@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, Generic, TypeVar, overload
 
 from shardstore._actors.engine import READS_BETWEEN_YIELDS, Engine
-from shardstore._actors.interfaces import Pin, view_closed
-from shardstore._api.arguments import key_range, keys_to_read
+from shardstore._actors.interfaces import Pin, no_history, view_closed
+from shardstore._api.arguments import key_range, key_to_read, keys_to_read
 from shardstore._api.scan import Scan
 from shardstore._core.presenting import presented
 from shardstore._core.schema import Schema
-from shardstore._core.shards.group import nowhere
+from shardstore._core.shards.group import PUBLISHED, nowhere
 from shardstore._core.shards.ranges import KeyRange
 from shardstore._core.structures import ELSEWHERE
+from shardstore._model.checks import whole_number
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
 
@@ -22,6 +23,7 @@ V = TypeVar("V")
 D = TypeVar("D")
 
 _READS_OF_A_SCAN = 50
+_ABOVE_EVERY_BLOCK = 2**63
 
 
 class Table(Generic[V]):
@@ -38,18 +40,19 @@ class Table(Generic[V]):
         self._quick_reads_left = READS_BETWEEN_YIELDS
 
     @overload
-    async def get(self, key: str) -> V | None: ...
+    async def get(self, key: str, *, closed: bool = False) -> V | None: ...
     @overload
-    async def get(self, key: str, *, default: D) -> V | D: ...
-    async def get(self, key: str, *, default: Any = None) -> Any:
-        """The key's value, or `default` if it is missing."""
+    async def get(self, key: str, *, default: D, closed: bool = False) -> V | D: ...
+    async def get(self, key: str, *, default: Any = None, closed: bool = False) -> Any:
+        """The key's value, or `default` if it is missing. `closed` includes the keys that windows closed."""
         self._quick_reads_left -= 1
         if (
             self._quick_reads_left < 0
             or self._engine.status.stopped
+            or closed
             or (value := self._lookup(key)) is ELSEWHERE
         ):
-            (value,) = await self._read([key])
+            (value,) = await self._read([key], closed)
         present = self._schema.present
         return default if value is None else value if present is None else present(value)
 
@@ -65,12 +68,12 @@ class Table(Generic[V]):
         return value is not None
 
     @overload
-    async def get_many(self, keys: Iterable[str]) -> list[V | None]: ...
+    async def get_many(self, keys: Iterable[str], *, closed: bool = False) -> list[V | None]: ...
     @overload
-    async def get_many(self, keys: Iterable[str], *, default: D) -> list[V | D]: ...
-    async def get_many(self, keys: Iterable[str], *, default: Any = None) -> list[Any]:
+    async def get_many(self, keys: Iterable[str], *, default: D, closed: bool = False) -> list[V | D]: ...
+    async def get_many(self, keys: Iterable[str], *, default: Any = None, closed: bool = False) -> list[Any]:
         """The keys' values, all at one block."""
-        return presented(self._schema.present, await self._read(keys), default)
+        return presented(self._schema.present, await self._read(keys, closed), default)
 
     def scan(
         self,
@@ -80,27 +83,79 @@ class Table(Generic[V]):
         stop: str | None = None,
         reverse: bool = False,
         limit: int | None = None,
+        closed: bool = False,
     ) -> AsyncGenerator[tuple[str, V]]:
         """The keys that start with `prefix` and have `start <= key < stop`, with their values, by code point.
 
         The whole scan sees the block that was the head when it began, however long it takes.
         """
-        return Scan(self._pages(key_range(prefix, start, stop, reverse, limit)))
+        return Scan(self._pages(key_range(prefix, start, stop, reverse, limit), closed))
 
-    async def _pages(self, wanted: KeyRange) -> AsyncGenerator[Iterator[tuple[str, V]]]:
+    def versions(
+        self, key: str, *, start: int | None = None, stop: int | None = None
+    ) -> AsyncGenerator[tuple[Clock, V | None]]:
+        """Each block with `start <= number < stop` that changed the key, and the value that it left.
+
+        They come oldest first, with `None` for a delete. The store must have `keep_history`.
+        """
+        first, end = (
+            None
+            if number is None
+            else min(whole_number(f"the {name} of versions", number, 0), _ABOVE_EVERY_BLOCK)
+            for name, number in (("start", start), ("stop", stop))
+        )
+        return Scan(self._version_pages(key_to_read(self._schema, key), first, end))
+
+    async def _pages(self, wanted: KeyRange, closed: bool) -> AsyncGenerator[Iterator[tuple[str, V]]]:
         self._check_open()
         await self._engine.pace(_READS_OF_A_SCAN)
-        async with aclosing(self._engine.reads.pages(self._pin, self._schema.index, wanted)) as pages:
+        closed, reads = bool(closed) and self._schema.store.keep_closed, self._engine.reads
+        async with (
+            self._pinned(closed) as pin,
+            aclosing(reads.pages(pin, self._schema.index, wanted, closed)) as pages,
+        ):
             async for keys, values in pages:
                 yield zip(keys, presented(self._schema.present_once, values), strict=True)
                 self._check_open()
 
-    async def _read(self, keys: object) -> list[object]:
+    async def _version_pages(
+        self, key: str, start: int | None, stop: int | None
+    ) -> AsyncGenerator[Iterator[tuple[Clock, V | None]]]:
+        self._check_open()
+        if not self._schema.store.keep_history:
+            raise no_history(self._schema.name, "versions")
+        async with self._pinned(True) as pin:
+            while True:
+                await self._engine.pace(READS_BETWEEN_YIELDS)
+                clocks, values, start = await self._engine.reads.versions(
+                    pin, self._schema.index, key, start, stop
+                )
+                yield zip(clocks, presented(self._schema.present_once, values), strict=True)
+                self._check_open()
+                if start is None:
+                    return
+
+    async def _read(self, keys: object, closed: bool = False) -> list[object]:
         self._check_open()
         listed, quick_reads = keys_to_read(self._schema, keys), READS_BETWEEN_YIELDS - self._quick_reads_left
         self._quick_reads_left = READS_BETWEEN_YIELDS
         await self._engine.pace(quick_reads + len(listed) + 1)
-        return await self._engine.reads.read(self._pin, self._schema.index, listed)
+        if not (closed and self._schema.store.keep_closed):
+            return await self._engine.reads.read(self._pin, self._schema.index, listed)
+        async with self._pinned(True) as pin:
+            return await self._engine.reads.read(pin, self._schema.index, listed, True)
+
+    @asynccontextmanager
+    async def _pinned(self, is_needed: bool) -> AsyncIterator[int]:
+        """What a folder keeps is read through a view."""
+        if not is_needed or self._pin != PUBLISHED:
+            yield self._pin
+            return
+        pin = await self._engine.backend.pin(None)
+        try:
+            yield pin.number
+        finally:
+            self._engine.reads.unpin(pin.number)
 
     def _check_open(self) -> None:
         if not self._is_open:

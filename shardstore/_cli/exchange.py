@@ -13,7 +13,7 @@ from shardstore._model.values.policies import POLICIES
 from shardstore._model.values.value_types import VALUE_TYPES
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._storage import substreams
-from shardstore._storage.folders import create_from_values
+from shardstore._storage.folders import create_from_entries
 from shardstore._storage.records import Settings
 from shardstore.errors import InputError
 
@@ -49,15 +49,15 @@ def import_command(
         raise InputError(
             "a snapshot does not say what it holds. Give --pipeline, or --policy and --value-type."
         )
-    values = {
+    entries = {
         name: substreams.read_store(file, catalog.stores[catalog.index(name)]) for name, file in files.items()
     }
     first, head = _blocks_covered(list(files.values()), block)
-    create_from_values(folder, Settings(catalog, DEFAULT_SHARDS, DEFAULT_UNDO_BLOCKS), first, head, values)
+    counts = create_from_entries(
+        folder, Settings(catalog, DEFAULT_SHARDS, DEFAULT_UNDO_BLOCKS), first, head, entries
+    )
     for store in catalog.stores:
-        count = (
-            f"{len(values[store.name]):,} keys" if store.name in values else "no snapshot, so it starts empty"
-        )
+        count = f"{counts[store.name]:,} keys" if store.name in files else "no snapshot, so it starts empty"
         say(f"{store.name}: {count}")
     say(f"head {head}; indexing goes on from block {head + 1}")
 

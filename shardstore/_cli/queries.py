@@ -20,9 +20,8 @@ json_option = click.option(
 new_items_option = click.option(
     "--new-items", is_flag=True, help="An append store's deltas hold the new items, not both whole lists."
 )
-block_option = click.option(
-    "--block", type=click.IntRange(0), help="Read at this kept block, not at the head."
-)
+block_option = click.option("--block", type=click.IntRange(0), help="Read at this block, not at the head.")
+closed_option = click.option("--closed", is_flag=True, help="Include the keys that keep_closed has kept.")
 
 
 @click.command("get")
@@ -30,14 +29,15 @@ block_option = click.option(
 @click.argument("store")
 @click.argument("key")
 @block_option
+@closed_option
 @json_option
-def get_command(target: Target, store: str, key: str, block: int | None, as_json: bool) -> None:
+def get_command(target: Target, store: str, key: str, block: int | None, closed: bool, as_json: bool) -> None:
     """Print the value of a key. Exits with 1 if it is missing."""
 
     async def get() -> None:
-        async with target.open(store) as db, db.view(block) as view:
+        async with target.open() as db, db.view(block) as view:
             (declared,) = stores_named(db, (store,))
-            value = await view[store].get(key)
+            value = await view[store].get(key, closed=closed)
         if value is None:
             raise InputError(f"store {store!r} has no key {shown(key)}. `shardstore scan` lists its keys.")
         text = value_text(declared, value)
@@ -56,13 +56,14 @@ def get_command(target: Target, store: str, key: str, block: int | None, as_json
 @click.option("--reverse", is_flag=True, help="Highest key first.")
 @click.option("--limit", type=click.IntRange(0), help="At most this many keys.")
 @block_option
+@closed_option
 @json_option
 def scan_command(target: Target, store: str, block: int | None, as_json: bool, **bounds: Any) -> None:
     """Print keys that start with PREFIX, and their values."""
 
     async def scan() -> None:
         async with (
-            target.open(store) as db,
+            target.open() as db,
             db.view(block) as view,
             aclosing(view[store].scan(**bounds)) as entries,
         ):

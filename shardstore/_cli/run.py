@@ -15,6 +15,7 @@ from shardstore._api.database import Database
 from shardstore._api.opening import DEFAULT_SHARDS
 from shardstore._cli.change_flags import change_flags
 from shardstore._cli.deltas import check_deltas_file, open_deltas
+from shardstore._cli.memory_flag import memory_option
 from shardstore._cli.progress import print_summary, showing_progress
 from shardstore._cli.queries import new_items_option
 from shardstore._cli.reporting import configure_logs
@@ -37,6 +38,7 @@ class _Options:
     shards: int
     placement: str
     undo_blocks: int | None
+    memory_bytes: int | None
     workers: int
     cluster: str | None
     deltas: str | None
@@ -56,6 +58,7 @@ class _Options:
     "--placement", type=click.Choice(["tasks", "processes", "cluster"]), default="tasks", show_default=True
 )
 @click.option("--undo-blocks", type=_count, help="The deepest reorg. Default: the folder's, or 128.")
+@memory_option
 @click.option("--workers", type=_count, default=0, help="Processes that parse files and run handlers ahead.")
 @click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler, whose workers do that instead.")
 @source_flags
@@ -89,6 +92,8 @@ def run_command(
         raise InputError(
             f"{'--keep-closed' if keep_closed else '--sink-prefix'} is for sinks. Add --sink URL."
         )
+    if options.memory_bytes is not None and options.state is None:
+        raise InputError("--memory needs a folder for the rest of the keys. Add --state DIR.")
     if options.new_items and options.deltas is None:
         raise InputError("--new-items is a form of deltas. Add --deltas FILE.")
     configure_logs()
@@ -112,14 +117,14 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
         stack.enter_context(ending_quietly_if_stopped())
         client = await _dask_client(stack, options.cluster) if options.cluster else None
         placement: Any = client if options.placement == "cluster" else options.placement
-        depth = {} if options.undo_blocks is None else {"undo_blocks": options.undo_blocks}
         db = await stack.enter_async_context(
             shardstore.open(
                 pipeline.stores,
                 options.state,
                 shards=options.shards,
                 placement=placement,
-                **depth,
+                undo_blocks=options.undo_blocks,
+                memory_bytes=options.memory_bytes,
             )
         )
         await plan.settle_changes(db, options.accept_changes)

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from shardstore._cli.change_flags import change_flags
+from shardstore._cli.memory_flag import memory_option
 from shardstore._cli.reporting import configure_logs
 from shardstore._cli.running import Interruption, run_async
 from shardstore._node.config import Config
@@ -14,11 +15,14 @@ from shardstore._node.node import Node
 @click.command("serve")
 @click.argument("config", metavar="CONFIG.toml", type=click.Path(path_type=Path))
 @change_flags
-def serve_command(config: Path, accept_changes: bool) -> None:
+@memory_option
+def serve_command(config: Path, accept_changes: bool, memory_bytes: int | None) -> None:
     """Run a node. Ctrl-C or SIGTERM commits what is queued, then stops it."""
     configure_logs()
 
     async def serve() -> None:
-        await Node(Config(config), accepts_changes=accept_changes).serve(Interruption().stopping)
+        await Node(Config(config).with_memory(memory_bytes), accepts_changes=accept_changes).serve(
+            Interruption().stopping
+        )
 
     run_async(serve())

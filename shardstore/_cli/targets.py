@@ -4,8 +4,8 @@ import functools
 import os
 import re
 import ssl
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ import click
 
 import shardstore
 from shardstore._api.database import Database, engine_of
-from shardstore._api.opening import Opening
 from shardstore._model.store import Store
 from shardstore._node.address import is_address
 from shardstore.errors import InputError
@@ -30,17 +29,20 @@ class Target:
     def is_node(self) -> bool:
         return is_address(self.place)
 
-    def open(
-        self, only_store: str | None = None, thorough: bool = False
-    ) -> AbstractAsyncContextManager[Database]:
-        """A folder is read into memory as it is now, and is neither locked nor changed."""
+    def open(self, thorough: bool = False) -> AbstractAsyncContextManager[Database]:
+        """A folder is read as it is now, and is neither locked nor changed."""
         if "://" in self.place:
             return shardstore.connect(self.place, token=self._token(), ssl=self._tls())
         if re.fullmatch(r"[^/]+:\d+", self.place) and not os.path.exists(self.place):
             raise InputError(f"there is no folder {self.place}. For a node, write tcp://{self.place}.")
+        return self._folder(thorough)
+
+    @asynccontextmanager
+    async def _folder(self, thorough: bool) -> AsyncIterator[Database]:
         from shardstore._actors.durable.inspecting import inspecting
 
-        return Opening(lambda: inspecting(Path(self.place), only_store, thorough))
+        with inspecting(Path(self.place), thorough) as engine:
+            yield Database(engine)
 
     def _token(self) -> str | None:
         if self.token_file is not None:

@@ -7,6 +7,7 @@ import click
 
 import shardstore
 from shardstore._api.database import Database
+from shardstore._cli.memory_flag import memory_option
 from shardstore._cli.running import run_async
 from shardstore._cli.stats import stale_lines
 from shardstore._cli.targets import Target, with_target
@@ -46,23 +47,26 @@ def verify_command(folder: str) -> None:
 @click.command("undo")
 @with_target
 @click.option("--to", type=int, required=True, metavar="BLOCK", help="The last block to keep.")
-def undo_command(target: Target, to: int) -> None:
+@memory_option
+def undo_command(target: Target, to: int, memory_bytes: int | None) -> None:
     """Go back to an earlier block. Nothing else may be writing."""
 
     async def undo() -> None:
-        async with _for_writing(target) as db:
+        async with _for_writing(target, memory_bytes) as db:
             undone = len((await db.undo(to))._by_block())
             say(f"undid {undone} block{'s' * (undone != 1)}: {_head_text(db)}")
 
     run_async(undo())
 
 
-def _for_writing(target: Target) -> AbstractAsyncContextManager[Database]:
+def _for_writing(target: Target, memory_bytes: int | None) -> AbstractAsyncContextManager[Database]:
     if target.is_node():
         return target.open()
     with closing(StateReader(Path(target.place))) as reader:
         settings = reader.settings
-    return shardstore.open(settings.catalog.stores, target.place, shards=settings.shards)
+    return shardstore.open(
+        settings.catalog.stores, target.place, shards=settings.shards, memory_bytes=memory_bytes
+    )
 
 
 @click.command("backup")

@@ -5,11 +5,12 @@ from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import Any
 
-from shardstore._actors.interfaces import Pin
+from shardstore._actors.interfaces import Pin, Versions
 from shardstore._actors.remote.cached_reads import CachedReads
 from shardstore._actors.status import Status
 from shardstore._core.shards.group import PUBLISHED, TIP, Lookup, nowhere
 from shardstore._core.shards.ranges import Entries, KeyRange
+from shardstore._model.clock import Clock
 from shardstore._model.values.limits import KEY_BYTES_MAX
 from shardstore._node import protocol
 from shardstore._node.channel import Channel
@@ -45,9 +46,9 @@ class ClientReads:
     def lookup(self, pin: int, store: int) -> Lookup:
         return partial(self.at_tip.get, store) if pin == TIP else nowhere
 
-    async def read(self, pin: int, store: int, keys: list[str]) -> list[object]:
+    async def read(self, pin: int, store: int, keys: list[str], closed: bool = False) -> list[object]:
         if pin != TIP:
-            return await self._fetch(pin, store, keys)
+            return await self._fetch(pin, store, keys, closed)
         while self.at_tip.unsettled and self._status.stopped is None:
             self._hurry()  # the node answers a block only once it is synced
             await self._status.progress.wait()
@@ -61,10 +62,12 @@ class ClientReads:
     def unpin(self, pin: int) -> None:
         self._channel.tell("end", pin)
 
-    async def pages(self, pin: int, store: int, wanted: KeyRange) -> AsyncGenerator[Entries]:
+    async def pages(
+        self, pin: int, store: int, wanted: KeyRange, closed: bool = False
+    ) -> AsyncGenerator[Entries]:
         # A bound longer than any key orders keys as its first characters do.
         start, stop = wanted.start[: KEY_BYTES_MAX + 1], wanted.stop and wanted.stop[: KEY_BYTES_MAX + 1]
-        request = ("scan", pin, store, start, stop, wanted.reverse, wanted.limit)
+        request = ("scan_closed" if closed else "scan", pin, store, start, stop, wanted.reverse, wanted.limit)
         keys, values, scan = await self.ask(*request, if_unwanted=self._end_scan)
         try:
             yield keys, values
@@ -75,6 +78,11 @@ class ClientReads:
             if scan:
                 self.unpin(scan)
 
+    async def versions(self, pin: int, store: int, key: str, start: int | None, stop: int | None) -> Versions:
+        key = key if len(key) <= KEY_BYTES_MAX else ""  # neither can have been present
+        clocks, values, rest = await self.ask("versions", pin, store, key, start, stop)
+        return Versions([Clock(*clock) for clock in clocks], values, rest)
+
     def _end_view(self, reply: Any) -> None:
         handle, _, _ = reply
         self.unpin(handle)
@@ -83,13 +91,14 @@ class ClientReads:
         _, _, handle = reply
         self.unpin(handle)
 
-    async def _fetch(self, pin: int, store: int, keys: list[str]) -> list[object]:
+    async def _fetch(self, pin: int, store: int, keys: list[str], closed: bool = False) -> list[object]:
         keys = [key if len(key) <= KEY_BYTES_MAX else "" for key in keys]  # neither can be present
         values: list[object] = []
         count = protocol.GET_KEYS_MAX
         while len(values) < len(keys):
             asked = _fitting(keys[len(values) : len(values) + count])
-            got = await (self.ask("tip", store, asked) if pin == TIP else self.ask("get", pin, store, asked))
+            request = ("tip",) if pin == TIP else ("get_closed" if closed else "get", pin)
+            got = await self.ask(*request, store, asked)
             if pin == PUBLISHED and len(got) < len(keys):
                 return await self._fetch_pinned(store, keys)
             values += got

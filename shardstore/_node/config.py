@@ -7,11 +7,20 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+)
 
 from shardstore._api.opening import DEFAULT_SHARDS
 from shardstore._core.shards.routing import SHARDS_MAX
 from shardstore._model.checks import shown
+from shardstore._model.sizes import size_in_bytes
 from shardstore._model.store import DEFAULT_MAX_BYTES, Store
 from shardstore._model.window import Window
 from shardstore._node.address import Address, parse_address
@@ -24,6 +33,13 @@ _FILE_BYTES_MAX = 1 << 20
 
 def _from_file(path: str, info: ValidationInfo) -> str:
     return os.path.join((info.context or {})["folder"], os.path.expanduser(path))
+
+
+def _as_size(given: object) -> object:
+    try:
+        return size_in_bytes(given) if isinstance(given, str) else given
+    except InputError:
+        return given  # which is then refused with its place
 
 
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
@@ -100,6 +116,7 @@ class Document(Section):
     shards: Annotated[int, Field(ge=1, le=SHARDS_MAX)] = DEFAULT_SHARDS
     placement: Literal["processes", "tasks"] = "processes"
     undo_blocks: Count | None = None  # as the folder has it
+    memory_bytes: Annotated[Positive, BeforeValidator(_as_size)] | None = None
     token_file: FilePath | None = None
     read_token_file: FilePath | None = None
     pipeline: FilePath | None = None
@@ -132,6 +149,12 @@ class Config:
             return parse_address(text, self.folder)
         except InputError as error:
             raise self.mistake(key, error) from None
+
+    def with_memory(self, memory_bytes: int | None) -> "Config":
+        """A flag takes the place of the file's key."""
+        if memory_bytes is not None:
+            self.document = self.document.model_copy(update={"memory_bytes": memory_bytes})
+        return self
 
     def stores(self) -> list[Store[Any]]:
         stores = []
@@ -203,6 +226,7 @@ _SECTIONS: dict[object, type[Section]] = {
 _SECRETS = ("url", "url_env", "rpc", "rpc_env")
 _ALTERNATIVES = {
     "max_bytes": 'a number of bytes, or "none"',
+    "memory_bytes": 'a number of bytes, or a size in quotes such as "512MiB"',
     "address": "an address in quotes, or a list of them",
     "topics": "a list, of topics in quotes or lists of them",
     "first_block": 'a block\'s number, or "latest"',

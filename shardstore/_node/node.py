@@ -43,7 +43,12 @@ class Node:
         _allow_many_sockets()
         document, backoff = self._config.document, Backoff()
         options = checked_options(
-            self._indexer.stores, document.path, document.shards, document.placement, document.undo_blocks
+            self._indexer.stores,
+            document.path,
+            document.shards,
+            document.placement,
+            document.undo_blocks,
+            document.memory_bytes,
         )
         async with AsyncExitStack() as stack:
             listen = await stack.enter_async_context(self._listeners())

@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from shardstore._actors.engine import Engine
-from shardstore._actors.interfaces import Feed
+from shardstore._actors.interfaces import Feed, no_history
 from shardstore._actors.startup import Running
+from shardstore._core.blocks.chain import clock_to_wire
 from shardstore._core.blocks.jobs import Event
 from shardstore._core.blocks.queue import QUEUED_BLOCKS_MAX
 from shardstore._core.shards.group import PUBLISHED
@@ -147,19 +148,39 @@ class ReadLane:
             await self._engine.reads.read(self._pin(view), self._store(store), checked_keys(keys))
         )
 
+    async def get_closed(self, view: int, store: int, keys: list[Any]) -> list[object]:
+        pin, index = self._handle(view, _View).pin, self._store(store)
+        closed = self._engine.layout.schemas[index].store.keep_closed
+        return within_reply(await self._engine.reads.read(pin, index, checked_keys(keys), closed))
+
+    async def versions(
+        self, view: int, store: int, key: str, start: int | None, stop: int | None
+    ) -> list[object]:
+        if not all(number is None or 0 <= number <= 2**63 for number in (start, stop)):
+            raise Malformed("a block's number is out of range")
+        pin, index = self._handle(view, _View).pin, self._store(store)
+        if not self._engine.layout.schemas[index].store.keep_history:
+            raise no_history(self._engine.layout.schemas[index].name, "versions")
+        clocks, values, rest = await self._engine.reads.versions(pin, index, key, start, stop)
+        return [list(map(clock_to_wire, clocks)), values, rest]
+
     async def view(self, block: int | None) -> list[object]:
         pin = await self._coordinator.pin(block)
         number = self._keep(_View(self._engine, pin.number))
         return [number, protocol.optional_clock_to_wire(pin.clock), pin.position]
 
-    async def scan(
-        self, view: int, store: int, start: str, stop: str | None, reverse: bool, limit: int | None
-    ) -> list[object]:
-        if limit is not None and limit < 0:
+    async def scan(self, view: int, store: int, *bounds: Any) -> list[object]:
+        return await self._scan(view, self._pin(view), self._store(store), KeyRange(*bounds), False)
+
+    async def scan_closed(self, view: int, store: int, *bounds: Any) -> list[object]:
+        pin, index = self._handle(view, _View).pin, self._store(store)
+        closed = self._engine.layout.schemas[index].store.keep_closed
+        return await self._scan(view, pin, index, KeyRange(*bounds), closed)
+
+    async def _scan(self, view: int, pin: int, store: int, wanted: KeyRange, closed: bool) -> list[object]:
+        if wanted.limit is not None and wanted.limit < 0:
             raise Malformed("a scan's limit is negative")
-        pages = self._engine.reads.pages(
-            self._pin(view), self._store(store), KeyRange(start, stop, reverse, limit)
-        )
+        pages = self._engine.reads.pages(pin, store, wanted, closed)
         return await self.page(self._keep(_Scan(pages, view, self._spawn)))
 
     async def page(self, number: int) -> list[object]:

@@ -142,7 +142,8 @@ class WriteLane:
             raise Malformed(f"{block.job.name()} is still open")
         if len(batches) != len(writes) or not batches.keys().isdisjoint(block.buffers):
             raise Malformed("a store has two batches in one block")
-        block.buffers.update(batches)
+        for store, batch in batches.items():
+            block.adopt(store, batch)
         return block, list(batches)
 
     def _outcomes(self, block: OpenBlock, store: int, applied: Applied) -> list[object]:

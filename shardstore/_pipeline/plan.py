@@ -126,7 +126,10 @@ class _Lines:
 
     def _writer(self, schema: Schema, is_async: bool) -> str:
         store = schema.index
-        self.lines.append(f"batch = buffers[{store}] = Batch(schema_{store}, number)")
+        if schema.store.keep_closed:
+            self.lines.append(f"batch = block.buffer({store}, schema_{store})")
+        else:
+            self.lines.append(f"batch = buffers[{store}] = Batch(schema_{store}, number)")
         return f"{'BatchWriter' if is_async else 'WriteOnly'}(block, schema_{store}, batch)"
 
     def _reader(self, store: int, is_async: bool) -> str:

@@ -206,6 +206,6 @@ class Run:
             raise ahead.error
         inputs.update(ahead.results)
         for store, packed in ahead.batches.items():
-            block.buffers[store] = batch_from_wire(
-                unpack(packed), self._engine.layout.schemas[store], block.number
+            block.adopt(
+                store, batch_from_wire(unpack(packed), self._engine.layout.schemas[store], block.number)
             )

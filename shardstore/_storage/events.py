@@ -6,7 +6,7 @@ import msgpack
 
 from shardstore._core.blocks.chain import clock_to_wire
 from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
-from shardstore._core.shards.windows import Drop
+from shardstore._core.shards.periods import Drop
 from shardstore._core.structures import Batch, Changes
 from shardstore._model.clock import Clock
 

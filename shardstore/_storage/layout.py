@@ -11,8 +11,9 @@ from shardstore.errors import StateError, UnavailableError
 
 FILE_NAME = "state.sqlite"
 APPLICATION_ID = 0x53485354
-FORMAT_VERSION = 1
-TABLES = ("meta", "chunks", "log")
+FORMAT_VERSION = 2
+TABLES = {1: ("meta", "chunks", "log"), 2: ("meta", "log")}  # by format
+BASE_PREFIX = "state.base-"
 SETTINGS_ROW, MANIFEST_ROW, LOG_END_ROW = 1, 2, 3
 
 _OF_THE_MACHINE = (
@@ -45,9 +46,9 @@ def cannot_use(folder: Path, error: Exception) -> UnavailableError:
     )
 
 
-def damaged(folder: Path, what: object) -> StateError:
+def damaged(folder: Path, what: object, name: str = FILE_NAME) -> StateError:
     return StateError(
-        f"{folder / FILE_NAME} is damaged: {what}. Restore a backup, or index again into a new folder."
+        f"{folder / name} is damaged: {what}. Restore a backup, or index again into a new folder."
     )
 
 

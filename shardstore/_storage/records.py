@@ -1,18 +1,17 @@
-"""What the rows outside the log hold: the settings, the snapshot's manifest, and its chunks."""
+"""What the rows outside the log hold: the settings and the manifest."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from shardstore._core.blocks.chain import Link, link_from_wire
 from shardstore._core.blocks.turns import Resized
+from shardstore._core.kept.spans import Keeping, KeepingByStore
 from shardstore._model.catalog import Catalog
 from shardstore._model.store import described
-from shardstore._model.values.codec import pack
-
-CHUNK_KEYS = 4096
+from shardstore._storage.layout import BASE_PREFIX
 
 
 class PeriodLength(NamedTuple):
@@ -29,7 +28,8 @@ class PeriodLength(NamedTuple):
 class Settings(NamedTuple):
     """`periods` is by store and segment. It remembers windows that are no longer declared, too.
 
-    `notes` is plain data that the layers above the engine keep here, by name.
+    `notes` is plain data that the layers above the engine keep here, by name. `ids` numbers the stores in the
+    base, once `reopened` has given them numbers.
     """
 
     catalog: Catalog
@@ -37,10 +37,13 @@ class Settings(NamedTuple):
     undo_blocks: int
     periods: Mapping[str, Mapping[str, PeriodLength]] = MappingProxyType({})
     notes: Mapping[str, Any] = MappingProxyType({})
+    ids: Mapping[str, int] = MappingProxyType({})
+    keeping: KeepingByStore = MappingProxyType({})
 
     def to_wire(self) -> dict[str, object]:
         own = {"shards": self.shards, "undo_blocks": self.undo_blocks, "periods": dict(self.periods)}
-        return {**self.catalog.to_wire(), **own, "notes": dict(self.notes)}
+        by_name = {"notes": dict(self.notes), "ids": dict(self.ids), "keeping": dict(self.keeping)}
+        return {**self.catalog.to_wire(), **own, **by_name}
 
     @classmethod
     def from_wire(cls, wire: Any) -> Settings:
@@ -55,7 +58,9 @@ class Settings(NamedTuple):
             }
             for store in catalog.stores
         }
-        return cls(catalog, wire["shards"], wire["undo_blocks"], periods, wire.get("notes", {}))
+        ids = wire.get("ids") or _numbered(catalog)
+        keeping = {name: Keeping.from_wire(own) for name, own in wire.get("keeping", {}).items()}
+        return cls(catalog, wire["shards"], wire["undo_blocks"], periods, wire.get("notes", {}), ids, keeping)
 
     def reopened(self, catalog: Catalog, shards: int, undo_blocks: int | None, seq: int) -> Settings:
         """The settings of a writer that opens the folder after event `seq`."""
@@ -70,7 +75,12 @@ class Settings(NamedTuple):
                     known = PeriodLength(window.seconds, seq, (known.seconds, known.since))
                 periods[store.name][window.segment] = known
         depth = self.undo_blocks if undo_blocks is None else undo_blocks
-        return self._replace(catalog=catalog, shards=shards, undo_blocks=depth, periods=periods)
+        keeping = {
+            store.name: own
+            for store in catalog.stores
+            if any(own := self.keeping.get(store.name, Keeping()).reopened(store, seq))
+        }
+        return Settings(catalog, shards, depth, periods, self.notes, self.ids or _numbered(catalog), keeping)
 
     def resized(self) -> Resized:
         return {
@@ -92,25 +102,24 @@ class Settings(NamedTuple):
         ]
 
 
+def _numbered(catalog: Catalog) -> dict[str, int]:
+    return {store.name: number for number, store in enumerate(catalog.stores)}
+
+
 class Manifest(NamedTuple):
-    """The snapshot: the state after event `seq`, which committed `block`."""
+    """The base has reached at least event `seq`, and the log has all later ones from `first_log_row` on.
+
+    `base` numbers the base's folder, which exists only from the first flush on. `checksums` are of its files.
+    """
 
     seq: int
     position: str
-    block: Link | None = None
-    first_number: int = -1
-    first_chunk: int = 0
-    end_chunk: int = 0
+    base: int = 0
     first_log_row: int = 0
+    checksums: Mapping[str, int] = MappingProxyType({})
 
     def to_wire(self) -> list[object]:
-        return list(self._replace(block=self.block and self.block.to_wire()))  # type: ignore[arg-type]
+        return list(self._replace(checksums=dict(self.checksums)))
 
-    @classmethod
-    def from_wire(cls, wire: Any) -> Manifest:
-        seq, position, block, *rest = wire
-        return cls(seq, position, block and link_from_wire(block), *rest)
-
-
-def packed_chunk(store: str, keys: list[str], values: list[object]) -> bytes:
-    return pack([store, keys, values])
+    def base_path(self, folder: Path) -> Path:
+        return folder / f"{BASE_PREFIX}{self.base or 1}"

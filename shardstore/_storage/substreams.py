@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shardstore._core.schema import Schema
+from shardstore._core.shards.ranges import Entries
 from shardstore._model.checks import shown
 from shardstore._model.store import Store
 from shardstore._model.values.appended import utf8_size, value_size
@@ -22,6 +23,7 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ENTRY = _KEY = 0x0A  # field 1 of the snapshot, and of an entry
 _DELETED_PREFIX = _VALUE = 0x12  # field 2
 _FIELD_BYTES_MAX = KEY_BYTES_MAX + 2 * VALUE_BYTES_MAX
+_PAGE_BYTES = 1 << 18
 _INTEGER = re.compile(rb"[-+]?[0-9]{1,4000}")
 _NUMBER = re.compile(rb"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,9})?")
 
@@ -36,27 +38,31 @@ def name_for(first: int, last: int) -> str:
     return f"{last + 1:010d}-{first:010d}.kv"
 
 
-def read_store(file: Path, store: Store[Any]) -> dict[str, object]:
-    """Keys and stored values."""
+def read_store(file: Path, store: Store[Any]) -> Iterator[Entries]:
+    """Keys and stored values, a page at a time. Of two with one key, the later holds."""
     if ".partial" in file.suffixes:
         raise InputError(f"{file} covers one range of blocks, not a whole store. Use a .kv or .kv.zst file.")
     schema = Schema(store, 0)
     _check_exchangeable(store)
-    values: dict[str, object] = {}
-    size = 0
+    keys: list[str] = []
+    values: list[object] = []
+    size = given = 0
     for number, (raw_key, raw_value) in enumerate(_entries(file), 1):
         try:
-            key = checked_key(raw_key.decode())
-            values[key] = _stored(schema, raw_value)
+            keys.append(checked_key(raw_key.decode()))
+            values.append(_stored(schema, raw_value))
         except (ValueError, ShardstoreError) as error:
             raise InputError(
                 f"{file}, entry {number}, key {shown(raw_key.decode(errors='replace'))}: {error} "
                 f"Check that the store is {store.policy}/{store.value_type}."
             ) from None
-        size += utf8_size(key) + value_size(values[key])
+        size += utf8_size(keys[-1]) + value_size(values[-1])
         if store.max_bytes is not None and size > store.max_bytes:
             raise LimitError(f"{file} holds more than store {store.name!r} may. Raise its max_bytes.")
-    return values
+        if size - given > _PAGE_BYTES:
+            yield keys, values
+            keys, values, given = [], [], size
+    yield keys, values
 
 
 def entry_bytes(store: Store[Any], key: str, value: Any) -> bytes:

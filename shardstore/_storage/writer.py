@@ -1,4 +1,4 @@
-"""Creates a state file, and adds events and snapshots to it."""
+"""Creates a state file, and adds events to it."""
 
 import sqlite3
 from collections import deque
@@ -14,7 +14,7 @@ from shardstore._storage.records import Manifest, Settings
 from shardstore._storage.rows import sealed
 
 PIECE_BYTES = 16 << 20  # a SQLite blob ends at 10**9 bytes
-_FREE_PAGES_KEPT = 256
+_FREE_PAGES_KEPT = 4096
 
 
 class GroupSpan(NamedTuple):
@@ -25,11 +25,10 @@ class GroupSpan(NamedTuple):
 
 
 class Transaction(NamedTuple):
-    """Packed events up to `last_seq`; chunks of the snapshot under way; and its manifest, if that ends it."""
+    """Packed events up to `last_seq`, and the manifest of a flush that has reached the base."""
 
     events: list[bytes]
     last_seq: int
-    chunks: list[bytes]
     manifest: Manifest | None
 
 
@@ -50,42 +49,39 @@ def place_file(folder: Path, fill: Callable[[sqlite3.Connection], None]) -> None
             _remove_with_logs(draft)
 
 
-def create_file(folder: Path, settings: Settings, manifest: Manifest, chunks: Iterable[bytes] = ()) -> None:
+def create_file(folder: Path, settings: Settings, manifest: Manifest) -> None:
     def fill(connection: sqlite3.Connection) -> None:
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
         connection.execute("BEGIN")
         connection.execute(f"PRAGMA application_id = {layout.APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {layout.FORMAT_VERSION}")
-        for table in layout.TABLES:
+        for table in layout.TABLES[layout.FORMAT_VERSION]:
             connection.execute(f"CREATE TABLE {table} (id INTEGER PRIMARY KEY, data BLOB NOT NULL)")
-        count = 0
-        for count, chunk in enumerate(chunks, 1):
-            _put(connection, "chunks", count - 1, chunk)
-        _put(connection, "meta", layout.SETTINGS_ROW, pack(settings.to_wire()))
-        _put(connection, "meta", layout.MANIFEST_ROW, pack(manifest._replace(end_chunk=count).to_wire()))
-        _put(connection, "meta", layout.LOG_END_ROW, pack(0))
+        _put_state(connection, settings, manifest, ())
         connection.execute("COMMIT")
 
     place_file(folder, fill)
 
 
 class StateWriter:
-    def __init__(self, folder: Path, manifest: Manifest, log_end: int, groups: list[GroupSpan]) -> None:
+    def __init__(self, folder: Path, log_end: int, groups: Iterable[GroupSpan] = ()) -> None:
         self._folder = folder
         self._groups = deque(groups)
         self._log_end = log_end
-        self._first_new_chunk = self._end_chunk = manifest.end_chunk
         with explained(folder):
             self._connection = layout.connect(folder / FILE_NAME, "mode=rw")
+            try:
+                for pragma in _PRAGMAS:
+                    self._connection.execute(f"PRAGMA {pragma}")
+            except BaseException:
+                self.close()
+                raise
 
     def start(self, settings: Settings) -> None:
         """This commit also syncs whatever a crashed writer wrote and never synced."""
         connection = self._connection
         with explained(self._folder):
-            for pragma in _PRAGMAS:
-                connection.execute(f"PRAGMA {pragma}")
             connection.execute("BEGIN IMMEDIATE")
-            connection.execute("DELETE FROM chunks WHERE id >= ?", (self._end_chunk,))
             connection.execute("DELETE FROM meta WHERE id = ?", (layout.SETTINGS_ROW,))
             _put(connection, "meta", layout.SETTINGS_ROW, pack(settings.to_wire()))
             connection.execute("COMMIT")
@@ -101,20 +97,45 @@ class StateWriter:
         connection = self._connection
         with explained(self._folder):
             rows = self._log_rows(work)
-            if len(rows) == 1 and not work.chunks and work.manifest is None:
+            if len(rows) == 1 and work.manifest is None:
                 connection.execute(_APPEND, rows[0])
                 return
             connection.execute("BEGIN IMMEDIATE")
             for row in rows:
                 connection.execute(_APPEND, row)
-            for chunk in work.chunks:
-                _put(connection, "chunks", self._end_chunk, chunk)
-                self._end_chunk += 1
             if work.manifest is not None:
                 self._switch_to(work.manifest)
             connection.execute("COMMIT")
             if work.manifest is not None:
-                self._give_back_space()
+                self._give_back_space(_FREE_PAGES_KEPT)
+
+    def leave_format_1(self, manifest: Manifest) -> None:
+        """In one step. The base that `manifest` names must hold the chunks' keys."""
+        connection = self._connection
+        with explained(self._folder):
+            connection.execute("BEGIN IMMEDIATE")
+            connection.execute(f"PRAGMA user_version = {layout.FORMAT_VERSION}")
+            connection.execute("DROP TABLE chunks")
+            _put(connection, "meta", layout.MANIFEST_ROW, pack(manifest.to_wire()))
+            connection.execute("COMMIT")
+            self._give_back_space()
+
+    def replace_all(self, settings: Settings, manifest: Manifest, events: Iterable[bytes]) -> None:
+        """In one step."""
+        connection = self._connection
+        with explained(self._folder):
+            connection.execute("BEGIN IMMEDIATE")
+            connection.execute("DELETE FROM log")
+            _put_state(connection, settings, manifest, events)
+            connection.execute("COMMIT")
+            self._give_back_space()
+
+    def finish(self, manifest: Manifest | None) -> None:
+        """Before a clean close."""
+        if manifest is not None:
+            self.write(Transaction([], 0, manifest))
+        with explained(self._folder):
+            self._give_back_space(_FREE_PAGES_KEPT // 16)
 
     def close(self) -> None:
         with suppress(sqlite3.Error):  # all that was acknowledged is synced already
@@ -124,13 +145,7 @@ class StateWriter:
         if not work.events:
             return []
         self._groups.append(GroupSpan(self._log_end, work.last_seq))
-        pieces = [b"".join([b"\0", *work.events])]
-        if len(pieces[0]) > PIECE_BYTES:
-            group = memoryview(pieces[0])[1:]
-            pieces = [
-                (b"\1" if start + PIECE_BYTES < len(group) else b"\0") + group[start : start + PIECE_BYTES]
-                for start in range(0, len(group), PIECE_BYTES)
-            ]
+        pieces = _pieces(work.events)
         first, self._log_end = self._log_end, self._log_end + len(pieces)
         log_end = sealed("meta", layout.LOG_END_ROW, pack(self._log_end))
         return [(row, sealed("log", row, piece), log_end) for row, piece in enumerate(pieces, first)]
@@ -138,21 +153,19 @@ class StateWriter:
     def _switch_to(self, manifest: Manifest) -> None:
         while self._groups and self._groups[0].last_seq <= manifest.seq:
             self._groups.popleft()
-        manifest = manifest._replace(
-            first_chunk=self._first_new_chunk,
-            end_chunk=self._end_chunk,
-            first_log_row=self._groups[0].first_row if self._groups else self._log_end,
+        first_row = self._groups[0].first_row if self._groups else self._log_end
+        _put(
+            self._connection,
+            "meta",
+            layout.MANIFEST_ROW,
+            pack(manifest._replace(first_log_row=first_row).to_wire()),
         )
-        _put(self._connection, "meta", layout.MANIFEST_ROW, pack(manifest.to_wire()))
-        self._connection.execute("DELETE FROM chunks WHERE id < ?", (manifest.first_chunk,))
-        self._connection.execute("DELETE FROM log WHERE id < ?", (manifest.first_log_row,))
-        self._first_new_chunk = self._end_chunk
+        self._connection.execute("DELETE FROM log WHERE id < ?", (first_row,))
 
-    def _give_back_space(self) -> None:
-        """Free pages are reused by the next snapshot; only a state that shrank leaves more than that."""
+    def _give_back_space(self, pages_kept: int = 0) -> None:
+        """The log will use its free pages again, so a few are kept while it is being written."""
         (free,) = self._connection.execute("PRAGMA freelist_count").fetchone()
-        (total,) = self._connection.execute("PRAGMA page_count").fetchone()
-        if free > 4 * (total - free) + _FREE_PAGES_KEPT:
+        if free > pages_kept:
             self._connection.executescript("PRAGMA incremental_vacuum")
 
 
@@ -175,6 +188,30 @@ _ONE_STEP_APPEND = (
     END""",
 )
 _APPEND = "INSERT INTO appending VALUES (?, ?, ?)"
+
+
+def _pieces(events: list[bytes]) -> list[bytes]:
+    whole = b"".join([b"\0", *events])
+    if len(whole) <= PIECE_BYTES:
+        return [whole]
+    group = memoryview(whole)[1:]
+    return [
+        (b"\1" if start + PIECE_BYTES < len(group) else b"\0") + group[start : start + PIECE_BYTES]
+        for start in range(0, len(group), PIECE_BYTES)
+    ]
+
+
+def _put_state(
+    connection: sqlite3.Connection, settings: Settings, manifest: Manifest, events: Iterable[bytes]
+) -> None:
+    row = manifest.first_log_row
+    for event in events:
+        for piece in _pieces([event]):
+            _put(connection, "log", row, piece)
+            row += 1
+    _put(connection, "meta", layout.SETTINGS_ROW, pack(settings.to_wire()))
+    _put(connection, "meta", layout.MANIFEST_ROW, pack(manifest.to_wire()))
+    _put(connection, "meta", layout.LOG_END_ROW, pack(row))
 
 
 def _put(connection: sqlite3.Connection, table: str, row: int, content: bytes) -> None:

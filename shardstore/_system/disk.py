@@ -57,7 +57,7 @@ class DiskThread:
         while (item := await self.run(next, items, None)) is not None:
             yield item
 
-    async def close(self, clean_up: Callable[[], None]) -> None:
+    async def close(self, clean_up: Callable[[], object] = bool) -> None:
         cleaned = self._executor.submit(clean_up)
         try:
             await asyncio.shield(asyncio.wrap_future(cleaned))

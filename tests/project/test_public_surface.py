@@ -10,6 +10,7 @@ import click
 import shardstore
 from shardstore import errors, evm, key, sinks
 from shardstore._api.events import Subscription
+from shardstore._api.reading import State, StateTable
 from shardstore._cli import commands
 from shardstore._node.config import Document
 from shardstore.sinks._sink import Sink
@@ -43,6 +44,8 @@ def python_surface():
                 yield name + (signature(value) if callable(value) else "")
     yield from members("subscription", Subscription)
     yield from members("sink", Sink)
+    yield from members("state", State)
+    yield from members("state[store]", StateTable)
 
 
 def command_surface():

@@ -36,7 +36,7 @@ async def reopened_head(folder, shards=3):
 @pytest.mark.parametrize("placement", ["tasks", "processes"])
 async def test_kill_9_loses_tears_and_doubles_nothing(tmp_path, placement):
     rng, acknowledged = random.Random(placement), 0
-    for at, moment in enumerate(["recovering", "snapshot", "0", "snapshot", "recovering", "5"] * 2):
+    for at, moment in enumerate(["recovering", "flush", "0", "flush", "recovering", "5"] * 2):
         with start_counting(tmp_path / "state", placement) as process:
             lines = []
             while not lines or not lines[-1].endswith(moment + "\n"):
@@ -92,7 +92,7 @@ async def test_each_acknowledgement_follows_a_sync_and_none_follows_a_failed_one
     )
     variables = environment(LD_PRELOAD=str(shim), FAIL_SYNC="40")
     output, errors = start_counting(tmp_path / "state", stderr=subprocess.PIPE, env=variables).communicate()
-    words = [word for word in output.split() if word != "snapshot"]
+    words = [word for word in output.split() if word != "flush"]
     acknowledgements = [at for at, word in enumerate(words) if word.isdigit()]
     assert len(acknowledgements) > 3
     assert all("synced" in words[before:at] for before, at in pairwise(acknowledgements))
@@ -105,7 +105,7 @@ async def test_each_acknowledgement_follows_a_sync_and_none_follows_a_failed_one
 async def test_a_live_folder_can_be_read_and_copied_but_not_written(tmp_path):
     with start_counting(tmp_path / "state") as process:
         try:
-            while not process.stdout.readline().strip().isdigit():
+            while process.stdout.readline() != "50\n":
                 pass
             with pytest.raises(StateError, match=f"process {process.pid} "):
                 await reopened_head(tmp_path / "state")
@@ -114,7 +114,7 @@ async def test_a_live_folder_can_be_read_and_copied_but_not_written(tmp_path):
             cli("backup", tmp_path / "state", tmp_path / "copy")
         finally:
             process.kill()
-    assert os.listdir(tmp_path / "copy") == ["state.sqlite"]
+    assert sorted(os.listdir(tmp_path / "copy")) == ["state.base-1", "state.sqlite"]
     assert await reopened_head(tmp_path / "state") >= await reopened_head(tmp_path / "copy") >= total >= 5
 
 

@@ -1,23 +1,21 @@
-"""One test for each kind of damage in docs/format.md."""
+"""One test for each kind of damage to the state file in docs/format.md."""
 
 import asyncio
 import random
 import sqlite3
 from contextlib import closing
-from unittest.mock import patch
 
 import pytest
 
 import shardstore
 from shardstore import StateError, Store
-from shardstore._actors.durable import snapshots
 from support import counting
 from support.commands import refused
 
 
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
-    """A file with a snapshot and a log."""
+    """A file with a log."""
 
     async def build():
         async with shardstore.open(counting.STORES, folder, undo_blocks=3) as db:
@@ -25,8 +23,7 @@ def healthy(tmp_path_factory):
                 await counting.commit_next(db, number, wait=True)
 
     folder = tmp_path_factory.mktemp("healthy")
-    with patch.multiple(snapshots, LOG_BYTES_MIN=1, TIMES_THE_LATER_LOG=2):
-        asyncio.run(build())
+    asyncio.run(build())
     return (folder / "state.sqlite").read_bytes()
 
 
@@ -53,7 +50,7 @@ async def check_refused(file, words, stores=counting.STORES):
     assert folder_contents(file) == before
 
 
-@pytest.mark.parametrize("table", ["meta", "chunks", "log"])
+@pytest.mark.parametrize("table", ["meta", "log"])
 async def test_a_flipped_byte_in_a_row(file, table):
     change(file, "VACUUM")  # a free page may hold an old copy of the row
     with closing(sqlite3.connect(file)) as connection:
@@ -70,10 +67,10 @@ async def test_a_flipped_byte_in_a_row(file, table):
     ("statement", "words"),
     [
         ("DELETE FROM log WHERE id = (SELECT max(id) FROM log)", "table log is missing"),
-        ("DELETE FROM chunks WHERE id = (SELECT min(id) FROM chunks)", "table chunks is missing"),
         ("UPDATE log SET data = (SELECT max(data) FROM log)", "checksum"),
         ("DROP TABLE log", "damaged"),
-        ("PRAGMA user_version = 2", "newer format 2.*Upgrade"),
+        ("PRAGMA user_version = 3", "newer format 3.*Upgrade"),
+        ("PRAGMA user_version = 1", "format number has changed"),
         ("PRAGMA application_id = 0", "not a shardstore file"),
     ],
 )

@@ -62,13 +62,14 @@ def say(word):
 
 async def main(folder, placement):
     from shardstore._actors import paging
-    from shardstore._actors.durable import journal, recovery, snapshots
+    from shardstore._actors.durable import flushing, journal, recovery
 
-    snapshots.LOG_BYTES_MIN, paging.PAGE_KEYS = 1, 1
+    flushing.LOG_BYTES_IN_MEMORY = flushing.LOG_BYTES_WHEN_COLD = paging.PAGE_KEYS = 1
     announce(recovery, "recover", "recovering")
-    announce(journal, "read_snapshot", "snapshot")
+    announce(journal, "flush", "flush")
     try:
-        async with shardstore.open(STORES, folder, shards=2, placement=placement, undo_blocks=4) as db:
+        options = {"shards": 2, "placement": placement, "undo_blocks": 4, "memory_bytes": 2000}
+        async with shardstore.open(STORES, folder, **options) as db:
             await count_on(db, 20_000, say)
     except UnavailableError as error:
         sys.exit(str(error))

@@ -1,6 +1,7 @@
 """The contract as plain dicts. It shares no code with shardstore."""
 
 import copy
+import itertools
 import math
 import re
 from decimal import Context, Decimal
@@ -19,6 +20,7 @@ class State(NamedTuple):
     cursor: object
     data: dict
     deltas: dict
+    closed: dict
 
 
 def operand(store, value):
@@ -106,7 +108,9 @@ class Model:
     def __init__(self, stores, undo_blocks):
         self.stores = stores
         self.undo_blocks = undo_blocks
-        self.states = [State(None, None, {store.name: {} for store in stores}, {})]
+        self.states = [
+            State(None, None, {store.name: {} for store in stores}, {}, {store.name: {} for store in stores})
+        ]
         self.floor = 0
 
     def copy(self):
@@ -131,9 +135,30 @@ class Model:
     def commit(self, clock, cursor, writes):
         results = {store.name: self.applied(store, clock, writes) for store in self.stores}
         data = {name: result[0] for name, result in results.items()}
-        self.states.append(State(clock, cursor, data, {name: result[1] for name, result in results.items()}))
+        deltas = {name: result[1] for name, result in results.items()}
+        closed = {store.name: self.closed_after(store, clock) for store in self.stores}
+        self.states.append(State(clock, cursor, data, deltas, closed))
         self.floor = max(self.floor, len(self.states) - 1 - self.undo_blocks)
         return self.head.deltas
+
+    def closed_after(self, store, clock):
+        data = self.head.data[store.name]
+        dropped = closed_keys(store, data, clock) if getattr(store, "keep_closed", False) else ()
+        return self.head.closed[store.name] | {key: data[key] for key in dropped}
+
+    def state_at(self, number):
+        """After the last block at or below it, or None if it is outside the chain."""
+        below = [state for state in self.states[1:] if state.clock.number <= number]
+        return below[-1] if below and number <= self.head.clock.number else None
+
+    def versions(self, name, key, start=0, stop=math.inf):
+        return [
+            (state.clock, state.data[name].get(key))
+            for before, state in itertools.pairwise(self.states)
+            if start <= state.clock.number < stop
+            and any(delta[2] == key for delta in state.deltas[name])
+            and (key in before.data[name] or key in state.data[name])
+        ]
 
     def can_undo(self, to):
         return self.floor == 0 or self.states[self.floor].clock.number <= to

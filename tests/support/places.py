@@ -7,7 +7,7 @@ import shardstore
 from support.commands import environment
 from support.nodes import node_here
 
-PLACES = ["tasks", "disk", "processes", "client", "dask"]
+PLACES = ["tasks", "disk", "cold", "processes", "cold processes", "client", "dask"]
 
 
 @contextmanager
@@ -36,9 +36,11 @@ def opener(place, scheduler=None):
     @asynccontextmanager
     async def opened(stores, shards=2, **options):
         async with AsyncExitStack() as stack:
-            if place in ("disk", "node"):
+            if place.startswith("cold"):
+                options.setdefault("memory_bytes", 2000)
+            if place in ("disk", "node", "cold", "cold processes"):
                 options["path"] = stack.enter_context(tempfile.TemporaryDirectory())
-            if place in ("processes", "node"):
+            if place in ("processes", "node", "cold processes"):
                 options["placement"] = "processes"
             if place == "dask":
                 options["placement"] = await stack.enter_async_context(dask_client(scheduler))

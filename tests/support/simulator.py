@@ -2,9 +2,10 @@
 
     python -m support.simulator FIRST_SEED COUNT
 
-It runs the real coordinator, journal and SQLite file. Only the disk thread is replaced, by calls that
-complete after a seeded number of loop turns, so a seed reproduces a failure. A crash is a copy of the
-folder taken between two SQL statements. Beside the writer, other tasks drain, read and subscribe.
+It runs the real coordinator, journal, SQLite file and base. Only the disk threads are replaced, by calls that
+complete after a seeded number of loop turns, so a seed reproduces a failure. A crash is a copy of the folder
+taken between two SQL statements, or two steps of a flush. Most openings have a budget of a few kilobytes, so
+that nearly every key is cold. Beside the writer, other tasks drain, read, subscribe and look at the history.
 """
 
 import asyncio
@@ -21,19 +22,37 @@ from unittest.mock import patch
 
 import shardstore
 from shardstore import Clock, ForkError, HistoryError, LimitError, UnavailableError
-from shardstore._actors import engine, paging
-from shardstore._actors.durable import folder, journal, snapshots
+from shardstore._actors import engine, kept_store, paging
+from shardstore._actors.durable import flushing, folder, journal
 from shardstore._storage import writer
+from shardstore._storage.base.writing import BaseWriter
+from shardstore._storage.layout import cannot_use
 from shardstore._system.disk import DiskThread
-from support import model
+from support import kept, model
 from support.blocks import mirror, whole_state, write
-from support.scenario import KEYS, STORES, random_writes
+from support.scenario import KEYS, STORES
 
 _TURNS_OF_ANOTHER_TASK = 300
 
 
 def published(db):
     return db._engine.published.seq
+
+
+def crash_image(folder, image):
+    """Compaction goes on in RocksDB's own threads, so it copies until it finds the files unchanged."""
+
+    def files():
+        return {path: path.stat().st_size for path in folder.glob("state.base-*/*")}
+
+    for _ in range(100):
+        with suppress(FileNotFoundError, shutil.Error):
+            before = files()
+            shutil.rmtree(image, ignore_errors=True)
+            shutil.copytree(folder, image)
+            if files() == before:
+                return image
+    raise AssertionError("the folder kept changing")
 
 
 class FaultyConnection:
@@ -44,8 +63,6 @@ class FaultyConnection:
     def execute(self, statement, *parameters):
         self._simulation.maybe_fault()
         cursor = self._connection.execute(statement, *parameters)
-        if statement.startswith("DELETE FROM log"):
-            self._simulation.seen["snapshots"] += 1
         if not self._connection.in_transaction:
             self._simulation.maybe_fault()  # on disk, but never acknowledged
         return cursor
@@ -61,8 +78,10 @@ class Simulation:
         self.folder = root / "0"
         self.seen = Counter()
         self.undo_blocks = self.rng.choice([0, 1, 3, 6])
-        self.timeline = [model.Model(STORES, self.undo_blocks)]  # the model after each event submitted
+        self.stores = self.rng.choice([STORES, kept.STORES, kept.STORES])
+        self.timeline = [model.Model(self.stores, self.undo_blocks)]  # the model after each event submitted
         self.acknowledged = 0
+        self.refused = {}  # of the block that was made last
         self.statements_to_fault = None
         self.copy, self.position, self.copied_seq = None, None, 0
 
@@ -70,28 +89,51 @@ class Simulation:
         simulation, real_init = self, writer.StateWriter.__init__
 
         class InlineDisk(DiskThread):
+            def __init__(self):
+                self._in_order = asyncio.Lock()
+
             async def run(self, function, *arguments):
-                await simulation.pass_turns(3)
-                result = function(*arguments)
+                async with self._in_order:
+                    await simulation.pass_turns(3)
+                    result = function(*arguments)
                 await simulation.pass_turns(3)
                 return result
 
             def run_promptly(self, is_awaited, function, *arguments):
                 return self.run(function, *arguments)
 
-            async def close(self, clean_up):
+            async def close(self, clean_up=bool):
                 clean_up()
 
         def faulty_init(self, *arguments):
             real_init(self, *arguments)
             self._connection = FaultyConnection(self._connection, simulation)
 
+        def faulty(name):
+            step = getattr(BaseWriter, name)
+
+            def stepped(base, *arguments):
+                simulation.maybe_fault_in_base()
+                step(base, *arguments)
+                simulation.seen["flushes"] += name == "ingest"
+                simulation.maybe_fault_in_base()
+
+            return patch.object(BaseWriter, name, stepped)
+
         return [
+            *map(faulty, ["open_to_write", "finish", "ingest"]),
+            patch.object(kept_store, "VERSIONS_OF_A_PAGE", 2),
             patch.object(folder, "DiskThread", InlineDisk),
             patch.object(engine, "SECONDS_BETWEEN_YIELDS", self.rng.choice([0, math.inf])),
             patch.object(paging, "PAGE_KEYS", 3),
-            patch.multiple(journal, LINGER_SECONDS=0, _QUEUED_CHUNKS_MAX=4),
-            patch.multiple(snapshots, LOG_BYTES_MIN=1, TIMES_THE_LATER_LOG=1),
+            patch.multiple(journal, LINGER_SECONDS=0),
+            patch.multiple(
+                flushing,
+                LOG_BYTES_IN_MEMORY=self.rng.choice([1, 20_000]),
+                LOG_BYTES_WHEN_COLD=self.rng.choice([1, 20_000]),
+                LOG_BYTES_ON_CLOSING=self.rng.choice([1, math.inf]),
+                TIMES_DUE_BEFORE_WAITING=self.rng.choice([1, math.inf]),
+            ),
             patch.object(writer, "PIECE_BYTES", 200),
             patch.object(writer.StateWriter, "__init__", faulty_init),
         ]
@@ -109,17 +151,24 @@ class Simulation:
             kind = self.rng.choice(["crashes", "disk errors"])
             self.seen[kind] += 1
             if kind == "crashes":
-                self.folder = Path(shutil.copytree(self.folder, self.root / str(self.seen[kind])))
+                self.folder = crash_image(self.folder, self.root / str(self.seen[kind]))
             error = sqlite3.OperationalError("disk I/O error")
             error.sqlite_errorcode = sqlite3.SQLITE_IOERR
             raise error
+
+    def maybe_fault_in_base(self):
+        try:
+            self.maybe_fault()
+        except sqlite3.Error as error:
+            self.seen["of those, in a flush"] += 1
+            raise cannot_use(self.folder, error) from None
 
     async def run(self):
         for life in range(5):
             is_faulty = life < 4 and self.rng.random() < 0.7
             self.statements_to_fault = self.rng.randint(0, 70) if is_faulty else None
             try:
-                await self.live(steps=self.rng.randint(0, 16) if life < 4 else 0)
+                await self.live(steps=self.rng.randint(0, 20) if life < 4 else 0)
                 self.acknowledged = len(self.timeline) - 1
             except UnavailableError:
                 assert is_faulty
@@ -128,18 +177,34 @@ class Simulation:
     async def live(self, steps):
         shards = self.rng.randint(1, 5)
         depth = self.undo_blocks if not self.acknowledged or self.rng.random() < 0.5 else None
-        async with shardstore.open(STORES, self.folder, shards=shards, undo_blocks=depth) as db:
+        budget = self.rng.choice([1, 2000, 2000, 5000, None])
+        async with shardstore.open(
+            self.stores, self.folder, shards=shards, undo_blocks=depth, memory_bytes=budget
+        ) as db:
             recovered = published(db)
             assert self.acknowledged <= recovered < len(self.timeline), "an acknowledged event was lost"
             del self.timeline[recovered + 1 :]
-            others = [self.drain_meanwhile, self.read_meanwhile, self.subscribe_meanwhile]
+            others = [
+                self.drain_meanwhile,
+                self.read_meanwhile,
+                self.subscribe_meanwhile,
+                self.look_back_meanwhile,
+            ]
             tasks = [
-                asyncio.create_task(other(db)) for other in self.rng.sample(others, self.rng.randint(0, 3))
+                asyncio.create_task(other(db)) for other in self.rng.sample(others, self.rng.randint(0, 4))
             ]
             try:
                 await self.check(db)
-                actions = [self.block, self.reorg, self.cancelled_block, self.check]
-                for action in self.rng.choices(actions, [12, 2, 2, 2], k=steps):
+                await self.look_back(db)
+                actions = [
+                    self.block,
+                    self.reorg,
+                    self.cancelled_block,
+                    self.check,
+                    self.look_back,
+                    self.read_folder,
+                ]
+                for action in self.rng.choices(actions, [16, 2, 2, 2, 2, 1], k=steps):
                     await action(db)
             finally:
                 self.acknowledged = published(db)
@@ -161,9 +226,10 @@ class Simulation:
         for _ in range(_TURNS_OF_ANOTHER_TASK):
             await self.pass_turns(12)
             store, keys = self.rng.choice(STORES), self.rng.sample(KEYS, 12)
+            first = published(db)
             values = await db[store].get_many(keys)
-            wanted = self.timeline[published(db)].head.data[store.name]
-            assert values == [wanted.get(key) for key in keys]
+            meanwhile = [one.head.data[store.name] for one in self.timeline[first : published(db) + 1]]
+            assert values in [[wanted.get(key) for key in keys] for wanted in meanwhile]
             self.seen["reads meanwhile"] += 1
 
     async def subscribe_meanwhile(self, db):
@@ -177,6 +243,41 @@ class Simulation:
                 assert (event.clock, copy) == (self.timeline[seq].head.clock, self.timeline[seq].head.data)
                 self.seen["events meanwhile"] += 1
 
+    async def look_back_meanwhile(self, db):
+        for _ in range(4):
+            await self.pass_turns(100)
+            await self.look_back(db)
+
+    def some_block(self, wanted):
+        return self.rng.choice([None, *range(wanted.head.clock.number + 2 if wanted.head.clock else 1)])
+
+    async def look_back(self, db):
+        """A view stays as it is, while blocks are undone and flushed."""
+        await db._engine.pace(engine.READS_BETWEEN_YIELDS)  # so that the view is taken without a pause
+        wanted = self.timeline[published(db)]
+        number = self.some_block(wanted)
+        try:
+            async with db.view(number) as view:
+                assert kept.is_readable(wanted, number)
+                await self.pass_turns(30)
+                await kept.check_view(self.rng, view, wanted, number)
+                self.seen["views"] += 1
+        except HistoryError:
+            assert not kept.is_readable(wanted, number)
+
+    async def read_folder(self, db):
+        await db.drain()
+        wanted = self.timeline[-1]
+        number = self.some_block(wanted)
+        try:
+            with shardstore.read(self.folder, block=number) as state:
+                assert kept.is_readable(wanted, number)
+                await self.pass_turns(30)
+                await kept.check_view(self.rng, state, wanted, number)
+                self.seen["folders read"] += 1
+        except HistoryError:
+            assert not kept.is_readable(wanted, number)
+
     async def check(self, db):
         """What is published, while later blocks may be in flight."""
         async with db.view() as view:
@@ -185,6 +286,12 @@ class Simulation:
             assert (db.head, db.cursor, db.history) == (wanted.head.clock, wanted.head.cursor, wanted.history)
             await self.catch_up(db, view, seq)
             assert await whole_state(db, view) == wanted.head.data == self.copy
+        stats = await db.stats()
+        data = self.timeline[published(db)].head.data
+        assert {name: own["keys"] for name, own in stats["stores"].items()} == {
+            name: len(data[name]) for name in data
+        }
+        assert stats["stores"]["names"]["bytes"] == model.text_size(data["names"])
 
     async def catch_up(self, db, view, seq):
         """A subscriber that resumes by position, across restarts."""
@@ -206,7 +313,7 @@ class Simulation:
         clock = Clock(
             head.number + rng.randint(1, 2), head.timestamp + rng.randint(0, 6), str(rng.random()), head.id
         )
-        writes, after = random_writes(rng), self.timeline[-1].copy()
+        (writes, self.refused), after = kept.random_writes(rng, self.stores, clock), self.timeline[-1].copy()
         try:
             after.commit(clock, clock.id, writes)
         except model.Overflow:
@@ -215,10 +322,17 @@ class Simulation:
 
     async def submit(self, db, clock, writes, wait):
         async with db.block(clock, cursor=clock.id, wait=wait) as block:
+            kept.check_refused(block, self.refused)
             for name, own in writes.items():
                 write(block[name], own)
                 if self.rng.random() < 0.2:
-                    await block.seal(name)
+                    await self.check_sealed(await block.seal(name), name, clock)
+
+    async def check_sealed(self, reader, name, clock):
+        if (after := self.timeline[-1]).head.clock == clock:
+            keys = self.rng.sample(KEYS, 6)
+            assert await reader.get_many(keys) == [after.head.data[name].get(key) for key in keys]
+            assert await reader.get_first(keys[0]) == after.states[-2].data[name].get(keys[0])
 
     async def block(self, db):
         clock, writes, after = self.next_block()
@@ -232,7 +346,8 @@ class Simulation:
         try:
             await self.submit(db, clock, writes, wait)
             await self.pass_turns(4)
-            await self.submit(db, Clock(10**6, 10**6), random_writes(self.rng), wait=False)
+            self.refused, late = {}, Clock(10**6, 10**6)
+            await self.submit(db, late, kept.random_writes(self.rng, self.stores, late)[0], wait=False)
             await db.drain()
         except LimitError:
             with suppress(LimitError):

@@ -31,7 +31,8 @@ def seeds() -> list[bytes]:
 def _read(content: bytes, store: Store[Any]) -> dict[str, object]:
     with tempfile.NamedTemporaryFile(suffix=".kv") as file:
         Path(file.name).write_bytes(content)
-        return read_store(Path(file.name), store)
+        pages = read_store(Path(file.name), store)
+        return {key: value for keys, values in pages for key, value in zip(keys, values, strict=True)}
 
 
 def check(data: bytes) -> None:

@@ -11,8 +11,10 @@ from typing import Any
 import anyio
 
 from shardstore._actors.coordinator import Coordinator
+from shardstore._actors.durable import flushing
+from shardstore._actors.durable.backing import BackedShards
+from shardstore._actors.durable.flushing import LogWeight, flush
 from shardstore._actors.durable.folder import HeldFolder
-from shardstore._actors.durable.snapshots import LogWeight, read_snapshot
 from shardstore._actors.status import Status
 from shardstore._core.blocks.jobs import Job
 from shardstore._core.blocks.queue import QUEUED_BLOCKS_MAX, QUEUED_WRITES_MAX
@@ -21,8 +23,9 @@ from shardstore._storage.events import EventPacker
 from shardstore._storage.layout import cannot_use
 from shardstore._storage.records import Manifest, Settings
 from shardstore._storage.writer import StateWriter, Transaction
+from shardstore._system.log import logger
 from shardstore._system.wakeup import Wakeup
-from shardstore.errors import UnavailableError
+from shardstore.errors import ShardstoreError, StateError, UnavailableError
 
 # How long a block that nobody waits for waits for company, and how many times over if more keep coming.
 LINGER_SECONDS = 0.01
@@ -30,7 +33,6 @@ _LINGERS_MAX = 5
 # A group is written while the rest of the queue fills. For tiny blocks a sync costs more than that saves.
 _GROUP_WRITES = QUEUED_WRITES_MAX // 4
 _GROUP_WRITES_OF_HALF_A_QUEUE = 4096
-_QUEUED_CHUNKS_MAX = 16
 
 
 class Journal:
@@ -40,41 +42,48 @@ class Journal:
         writer: StateWriter,
         settings: Settings,
         weight: LogWeight,
+        shards: BackedShards,
         status: Status,
         schemas: list[Schema],
         epoch: str,
     ) -> None:
-        self.is_snapshotting = False
+        self.is_flushing = False
         self._folder = folder
         self._writer = writer
         self._settings = settings
         self._weight = weight
+        self._shards = shards
         self._status = status
         self._schemas = schemas
         self._packer = EventPacker([schema.name for schema in schemas], epoch, settings.undo_blocks)
         self._events: list[bytes] = []
         self._writes = 0
         self._last_seq = self._taken_seq = self._awaited_seq = 0
-        self._chunks: list[bytes] = []
         self._manifest: Manifest | None = None
         self._closing = False
         self._linger: asyncio.TimerHandle | None = None
         self._due = asyncio.Event()
         self._written = Wakeup()
+        self._flushed = Wakeup()
 
     @asynccontextmanager
     async def writing(self, coordinator: Coordinator) -> AsyncIterator[None]:
         async with anyio.create_task_group() as self._tasks:
             self._tasks.start_soon(self._write_forever, coordinator, name="shardstore journal")
+            self._tasks.start_soon(self._warm, name="shardstore warming")
             yield
             self._closing = True
             self._due.set()
             while self._status.stopped is None:
                 await self._written.wait()
-                if not self.is_snapshotting:  # or short runs would never trim the log
+                if not self.is_flushing and self._manifest is None:  # or short runs would never trim the log
                     break
+            is_sound = self._status.stopped is None
             self._status.stop()
             self._tasks.cancel_scope.cancel()
+        if is_sound:
+            with suppress(UnavailableError):  # all that was acknowledged is on disk
+                await self._folder.finish(self._writer)
 
     def record(self, job: Job) -> None:
         packed = self._packer.packed(job)
@@ -121,21 +130,14 @@ class Journal:
             while status.stopped is None:
                 await self._due.wait()
                 work = self._take_work()
-                if status.stopped is None and (work.events or work.chunks or work.manifest):
+                if status.stopped is None and (work.events or work.manifest):
                     is_awaited = self._awaited_seq > history.seq
                     await self._folder.disk.run_promptly(is_awaited, self._writer.write, work)
                     coordinator.publish(work.last_seq)
-                self.is_snapshotting = self.is_snapshotting and work.manifest is None
-                if not self.is_snapshotting and self._weight.is_due(coordinator, self._closing):
-                    self.is_snapshotting = True
-                    self._weight.snapshot_begins()
-                    self._tasks.start_soon(self._snapshot, coordinator, name="shardstore snapshot")
+                await self._flush_if_due(coordinator)
                 self._written.fire()
         except Exception as error:
-            # Never retried: after a failed sync, a second one may report success for data that is lost.
-            status.stop(
-                error if isinstance(error, UnavailableError) else cannot_use(self._folder.path, error)
-            )
+            self._stop(error)
         finally:
             status.stop()
             self._take_work()
@@ -145,20 +147,45 @@ class Journal:
         self._due.clear()
         if self._linger is not None:
             self._linger.cancel()
-        work = Transaction(self._events, self._last_seq, self._chunks, self._manifest)
-        self._events, self._chunks, self._manifest, self._linger = [], [], None, None
+        work = Transaction(self._events, self._last_seq, self._manifest)
+        self._events, self._manifest, self._linger = [], None, None
         self._writes, self._taken_seq = 0, self._last_seq
         return work
 
-    async def _snapshot(self, coordinator: Coordinator) -> None:
-        with suppress(UnavailableError):  # the writers hear why
-            self._manifest = await read_snapshot(coordinator, self._schemas, self._keep_chunk)
-        self._due.set()
+    async def _flush_if_due(self, coordinator: Coordinator) -> None:
+        """Writers wait if flushes fall behind, or memory and the time to recover would have no bound."""
+        while self._status.stopped is None:
+            times_due = self._weight.times_due(coordinator.history, self._shards.tidy(), self._closing)
+            if self.is_flushing and times_due >= flushing.TIMES_DUE_BEFORE_WAITING:
+                await self._flushed.wait()
+                continue
+            if times_due >= 1 and not self.is_flushing:
+                self.is_flushing = True
+                self._weight.flush_begins()
+                self._tasks.start_soon(self._flush, coordinator, name="shardstore flush")
+            return
 
-    async def _keep_chunk(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
-        if len(self._chunks) * 2 >= _QUEUED_CHUNKS_MAX:
-            self._due.set()
-        while len(self._chunks) >= _QUEUED_CHUNKS_MAX:
-            self._status.check()
-            await self._written.wait()
+    async def _flush(self, coordinator: Coordinator) -> None:
+        try:
+            self._manifest = await flush(self._folder, coordinator, self._shards, self._schemas, self._status)
+        except Exception as error:
+            self._stop(error)
+        self.is_flushing = False
+        self._due.set()
+        self._flushed.fire()
+
+    async def _warm(self) -> None:
+        try:
+            while self._status.stopped is None and await self._shards.warm():
+                await asyncio.sleep(0)
+        except Exception as error:
+            self._stop(error)
+
+    def _stop(self, error: Exception) -> None:
+        """Nothing is tried again: after a failed sync, a second may report success for lost data."""
+        if self._status.stopped is None:
+            known = error if isinstance(error, ShardstoreError) else cannot_use(self._folder.path, error)
+            if isinstance(known, StateError):  # there may be no later call to raise it
+                logger("shardstore").error("the database stopped", reason=str(known))
+            self._status.stop(known)
+        self._due.set()

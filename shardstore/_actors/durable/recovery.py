@@ -1,25 +1,28 @@
-"""Rebuilds the shards and the history from a state file: the snapshot, and then the log."""
+"""Rebuilds the shards and the history from a folder's log, which goes on from its base."""
 
 from contextlib import aclosing
 from typing import NamedTuple
 
-from shardstore._actors.durable.snapshots import LogWeight
+from shardstore._actors.durable.backing import BackedShards
+from shardstore._actors.durable.flushing import LogWeight
+from shardstore._actors.durable.folder import HeldFolder
 from shardstore._actors.interfaces import Shards
 from shardstore._actors.status import Status
 from shardstore._core.blocks.chain import Chain
 from shardstore._core.blocks.history import History
 from shardstore._core.blocks.jobs import BlockJob, Job, UndoJob
 from shardstore._core.blocks.queue import QUEUED_BLOCKS_MAX
+from shardstore._core.kept.archive import Archive
 from shardstore._core.schema import schemas_of
 from shardstore._core.wire.batches import Malformed, batch_from_wire
 from shardstore._model.catalog import Catalog
 from shardstore._model.position import position_text
 from shardstore._storage.events import LoggedCommit, LoggedEvent
 from shardstore._storage.layout import damaged
-from shardstore._storage.reader import StateReader
 from shardstore._storage.writer import GroupSpan
-from shardstore._system.disk import DiskThread
 from shardstore.errors import HistoryError, LimitError
+
+_PAGES_WARMED_FIRST = 8  # a small state is cheaper to load whole than key by key
 
 
 class Recovered(NamedTuple):
@@ -28,22 +31,19 @@ class Recovered(NamedTuple):
     groups: list[GroupSpan]
 
 
-async def recover(
-    catalog: Catalog, shards: Shards, status: Status, disk: DiskThread, reader: StateReader
-) -> Recovered:
-    """Stores in the file that the catalog lacks are passed over."""
-    manifest, chain = reader.manifest, Chain()
-    if manifest.block is not None:
-        chain.reset([manifest.block], manifest.first_number, False)
-    recovered = Recovered(History(chain, manifest.seq, manifest.position), LogWeight(), [])
-    shards.publish(manifest.seq, [])
+async def recover(catalog: Catalog, shards: BackedShards, status: Status, folder: HeldFolder) -> Recovered:
+    reader, mark, chain = folder.reader, folder.mark, Chain()
+    if mark.block is not None:
+        chain.reset([mark.block], mark.first_number, False)
+    archive = Archive(schemas_of(catalog.stores), reader.settings.keeping, mark.number, mark.floors)
+    recovered = Recovered(History(chain, mark.seq, mark.position, archive), LogWeight(), [])
+    shards.publish(mark.seq, [])
+    for _ in range(_PAGES_WARMED_FIRST):
+        if not await shards.warm():
+            break
     replay = _Replay(catalog, shards, status, recovered.history)
     try:
-        async with aclosing(disk.iterate(reader.chunks())) as chunks:
-            async for name, keys, values in chunks:
-                if name in replay.schemas:
-                    await shards.load(replay.schemas[name].index, keys, values)
-        async with aclosing(disk.iterate(reader.groups())) as groups:
+        async with aclosing(folder.disk.iterate(reader.groups())) as groups:
             async for group in groups:
                 for event, size in group.events:
                     recovered.weight.add(event.seq, size)
@@ -51,7 +51,7 @@ async def recover(
                 if group.events:
                     recovered.groups.append(GroupSpan(group.first_row, event.seq))
         await replay.until_in_flight(0)
-    except (HistoryError, LimitError, Malformed, TypeError, ValueError) as error:
+    except (HistoryError, LimitError, Malformed, KeyError, TypeError, ValueError) as error:
         raise damaged(reader.folder, f"its log does not replay ({error})") from None
     return recovered
 
@@ -85,9 +85,7 @@ class _Replay:
             self._shards.undo(job, self)
 
     def _commit(self, event: LoggedCommit, position: str) -> None:
-        wanted = [
-            (self.schemas[writes.store], writes) for writes in event.writes if writes.store in self.schemas
-        ]
+        wanted = [(self.schemas[writes.store], writes) for writes in event.writes]
         link = self._tip.next_link(event.seq, position, event.clock, event.cursor)
         job = BlockJob(link, {schema.index: writes.drops for schema, writes in wanted if writes.drops})
         job.batches = {

@@ -4,17 +4,20 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from shardstore._actors.interfaces import Shards
 from shardstore._actors.remote.mailbox import Mailbox
-from shardstore._actors.remote.remote_shards import remote_shards
 from shardstore._actors.remote.shard_host import ShardHost
+from shardstore._actors.remote.starting import remote_shards
 from shardstore._actors.status import Status
 from shardstore._core.schema import Schema
 from shardstore.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from shardstore._actors.durable.backing import Backing
 
 _WORKER_WAIT_SECONDS = 30
 _WATCH_SECONDS = 0.1
@@ -70,7 +73,7 @@ async def worker_addresses(client: Any) -> dict[str, int]:
 
 @asynccontextmanager
 async def dask_shards(
-    client: Any, schemas: list[Schema], count: int, status: Status
+    client: Any, schemas: list[Schema], count: int, status: Status, backing: "Backing | None"
 ) -> AsyncIterator[Shards]:
     workers = list(await worker_addresses(client))
     mailboxes = [
@@ -81,7 +84,7 @@ async def dask_shards(
             for mailbox in mailboxes:
                 tasks.start_soon(mailbox.serve)
                 tasks.start_soon(mailbox.watch_worker)
-            async with remote_shards(schemas, list(mailboxes), status) as shards:
+            async with remote_shards(schemas, list(mailboxes), status, backing, False) as shards:
                 yield shards
             tasks.cancel_scope.cancel()
     finally:

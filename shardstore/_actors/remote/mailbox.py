@@ -8,6 +8,7 @@ from typing import Any
 
 from shardstore._actors.status import Status, shard_lost
 from shardstore._model.values.codec import pack, unpack
+from shardstore.errors import StateError, UnavailableError
 
 SILENT_SECONDS_MAX = 20
 _TICK_SECONDS = 1
@@ -27,6 +28,7 @@ class Mailbox(ABC):
 
     def __init__(self, number: int, status: Status) -> None:
         self.number = number
+        self.pressure = 0  # on the shard's memory, as of its last reply
         self._status = status
         self._unanswered: deque[tuple[OnReply | None, int]] = deque()
         self._published = 0
@@ -69,8 +71,12 @@ class Mailbox(ABC):
         self._has_replied = True
         try:
             on_reply, _ = self._unanswered.popleft()
-            if on_reply is not None:
-                on_reply(self.number, unpack(reply))
+            self.pressure, result, failure = unpack(reply)
+            if failure is not None:  # of the base
+                is_damage, message = failure
+                self._status.stop((StateError if is_damage else UnavailableError)(message))
+            elif on_reply is not None and self._status.stopped is None:
+                on_reply(self.number, result)
         except Exception as error:
             self._lose(f"gave a reply that could not be handled ({error!r})", error)
 

@@ -5,14 +5,11 @@ shards roll back from the first block that fails.
 """
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import anyio
-
-from shardstore._actors.interfaces import Listener, Shards
+from shardstore._actors.interfaces import Listener
 from shardstore._actors.remote.mailbox import Mailbox
 from shardstore._actors.remote.remote_reads import RemoteReads
 from shardstore._actors.status import Status
@@ -20,28 +17,12 @@ from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
 from shardstore._core.schema import Schema
 from shardstore._core.shards import ledger
 from shardstore._core.shards.routing import shard_of
-from shardstore._core.shards.spread import places_by_shard
 from shardstore._core.structures import Batch, Counts
 from shardstore._core.wire.batches import SplitBatch
 from shardstore._core.wire.lists import ListReceiver
 from shardstore._core.wire.outcomes import SplitChanges, outcomes_from_wire
-from shardstore._model.catalog import Catalog
 
 Replies = dict[int, Any]  # by shard
-
-
-@asynccontextmanager
-async def remote_shards(
-    schemas: list[Schema], mailboxes: list[Mailbox], status: Status
-) -> AsyncIterator[Shards]:
-    shards = RemoteShards(schemas, mailboxes, status)
-    async with anyio.create_task_group() as tasks:
-        for mailbox in mailboxes:
-            tasks.start_soon(mailbox.watch, name=f"shardstore shard {mailbox.number}")
-        catalog = Catalog(schema.store for schema in schemas).to_wire()
-        await shards.reads.ask("start", {mailbox.number: (catalog,) for mailbox in mailboxes})
-        yield shards
-        tasks.cancel_scope.cancel()
 
 
 class _Round(NamedTuple):
@@ -111,22 +92,12 @@ class RemoteShards:
         for mailbox in self._mailboxes:
             mailbox.publish(seq, forgotten)
 
-    async def load(self, store: int, keys: list[str], values: list[object]) -> None:
-        spread = places_by_shard(keys, self._schemas[store].seed, len(self._mailboxes))
-        shares = {
-            shard: (store, [keys[at] for at in places], [values[at] for at in places])
-            for shard, places in spread.items()
-        }
-        replies = dict(zip(shares, await self.reads.ask("load", dict(shares)), strict=True))
-        growth = [Counts(*replies.get(shard, ())) for shard in range(len(self._mailboxes))]
-        self._count({store: growth})
-        self._tip_sizes[store] += _bytes(growth)
+    def start_with(self, counts: list[list[Counts]]) -> None:
+        """Those of the base, by store and shard."""
+        self._counts, self._tip_sizes = list(counts), list(map(_bytes, counts))
 
     def counts(self) -> list[list[Counts]]:
         return list(self._counts)
-
-    def size(self) -> int:
-        return sum(self._tip_sizes)
 
     def mailbox_depths(self) -> list[int]:
         return [mailbox.depth for mailbox in self._mailboxes]
@@ -176,12 +147,12 @@ class RemoteShards:
             return True
 
         def refuse(replies: Replies) -> None:
-            largest = [(held, segment) for reply in replies.values() for held, segment in reply]
+            largest = [ledger.Largest(*reply) for reply in replies.values()]
             listener.refused(job, ledger.size_refused(job.link.number, schema, size, largest))
 
         # The question is about the store as this block left it, and later rounds wait behind it.
         self._tell_all("roll_back", job.seq + 1)
-        self._ask_all(job, refuse, "largest", store, ledger.SEGMENTS_NAMED)
+        self._ask_all(job, refuse, "largest", store)
         self._rounds.rotate(1)
         return False
 

@@ -1,31 +1,49 @@
 """A shard outside the coordinator's process. Run as a module, it serves its parent."""
 
-from typing import Any
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from shardstore._core.schema import schemas_of
+from shardstore._core.shards.backed import BackedGroup
 from shardstore._core.shards.group import ShardGroup
+from shardstore._core.shards.ledger import Largest
+from shardstore._core.shards.over_base import OverBase
+from shardstore._core.shards.periods import Drop
 from shardstore._core.shards.ranges import KeyRange, Page
-from shardstore._core.shards.windows import Drop
 from shardstore._core.structures import Counts, WriteFailed
 from shardstore._core.wire.batches import batch_of_part
 from shardstore._core.wire.lists import ListSender
 from shardstore._core.wire.outcomes import Outcome, outcomes_of, outcomes_to_wire
 from shardstore._model.catalog import Catalog
 from shardstore._model.values.codec import pack, unpack
+from shardstore.errors import StateError, UnavailableError
+
+if TYPE_CHECKING:
+    from shardstore._actors.remote.shard_base import ShardBase
 
 
 class ShardHost:
-    """Each message names one of the methods after `answer_all`. The first is `start`."""
+    """Each message names one of the methods after `answer_all`. The first starts it."""
 
     def __init__(self) -> None:
         self._group = ShardGroup([], 1)
+        self._base: ShardBase | None = None
+        self._over: OverBase | None = None
         self._lists = ListSender()
         self._calls = 0
 
     def answer(self, message: bytes) -> bytes:
         published, forgotten, method, *arguments = unpack(message)
         self._group.publish(published, forgotten)
-        return pack(getattr(self, method)(*arguments))
+        try:
+            result = getattr(self, method)(*arguments)
+        except (StateError, UnavailableError) as error:
+            return pack([0, None, [isinstance(error, StateError), str(error)]])
+        if isinstance(self._group, BackedGroup):
+            self._group.tidy()
+            return pack([int(self._group.pressure), result, None])
+        return pack([0, result, None])
 
     def answer_all(self, call: int, messages: list[bytes]) -> list[bytes]:
         """For Dask, which may repeat a call, or restart a lost actor empty."""
@@ -38,6 +56,31 @@ class ShardHost:
         stores = Catalog.from_wire(catalog).stores
         self._schemas = {limited: schemas_of(stores, limited) for limited in (False, True)}
         self._group = ShardGroup(self._schemas[True], 1)
+
+    def start_whole(self, catalog: Any) -> None:
+        """For a folder that it cannot read. It is then given its keys by `load`."""
+        self.start(catalog)
+        self._group = self._backed = BackedGroup(self._schemas[True], 1, None)
+
+    def start_over_base(
+        self,
+        catalog: Any,
+        path: bytes,
+        ids: dict[str, int],
+        budget: int,
+        shards: int,
+        shard: int,
+        counts: list[Any],
+    ) -> None:
+        from shardstore._actors.remote.shard_base import ShardBase
+
+        self.start(catalog)
+        self._group = self._backed = BackedGroup(self._schemas[True], 1, budget)
+        self._backed.start_outside([[Counts(*own)] for own in counts])
+        self._base = ShardBase(Path(os.fsdecode(path)), ids)
+        self._over = OverBase(
+            self._backed, [self._base.share(one, shard, shards) for one in self._schemas[True]]
+        )
 
     def ping(self) -> None:
         pass
@@ -56,17 +99,14 @@ class ShardHost:
     def roll_back(self, first_seq: int) -> None:
         self._group.roll_back(first_seq)
 
-    def load(self, store: int, keys: list[str], values: list[object]) -> Counts:
-        maps = self._group.maps[store]
-        size = maps.size
-        maps.load(tuple(keys), tuple(values))
-        return Counts(len(keys), maps.size - size)
+    def load(self, store: int, keys: list[str], values: list[object]) -> None:
+        self._group.maps[store].load(tuple(keys), tuple(values))
 
-    def largest(self, store: int, count: int) -> list[tuple[int, str]]:
-        return self._group.largest(store, count)
+    def largest(self, store: int) -> Largest:
+        return (self._over or self._group).largest(store)
 
     def read(self, pin: int, store: int, keys: list[str]) -> list[object]:
-        return list(map(self._group.lookup(pin, store), keys))
+        return (self._over or self._group).read(pin, store, keys)
 
     def pin(self, pin: int, only_store: int | None, later_blocks: list[int]) -> None:
         self._group.pin(pin, only_store, later_blocks)
@@ -75,7 +115,23 @@ class ShardHost:
         self._group.unpin(pin)
 
     def page(self, pin: int, store: int, wanted: list[Any], count: int) -> Page:
-        return self._group.page(pin, store, KeyRange(*wanted), count)
+        return (self._over or self._group).page(pin, store, KeyRange(*wanted), count)
+
+    def warm(self) -> bool:
+        return self._over is not None and self._over.warm()
+
+    def begin_flush(self, seq: int) -> list[Counts]:
+        counts = self._backed.begin_flush(seq)
+        self._backed.sort_flushing()
+        return [own for (own,) in counts]
+
+    def flushing_page(self, pin: int, store: int, wanted: list[Any], count: int) -> Page:
+        return self._backed.flushing_page(pin, store, KeyRange(*wanted), count)
+
+    def end_flush(self) -> None:
+        self._backed.end_flush()
+        if self._base is not None:
+            self._base.close()  # the next read opens it as it is now
 
     def _apply_part(
         self, seq: int, store: int, limited: bool, part: bytes | None, sent_drops: list[Any]
@@ -83,7 +139,9 @@ class ShardHost:
         schema, drops = self._schemas[limited][store], [Drop(*drop) for drop in sent_drops]
         batch = batch_of_part(part, schema)
         try:
-            outcomes = outcomes_of(self._group.apply(seq, store, batch, drops), batch, drops, 1)
+            outcomes = outcomes_of(
+                (self._over or self._group).apply(seq, store, batch, drops), batch, drops, 1
+            )
         except WriteFailed as failure:
             outcomes = [Outcome(Counts(), b"", failure.place, str(failure))]
         return outcomes_to_wire(outcomes, schema, self._lists)[0]

@@ -4,6 +4,7 @@ from collections import Counter, deque
 
 from shardstore._core.blocks.chain import Chain, Link
 from shardstore._core.blocks.jobs import BlockChanges, BlockJob, Event, Job, UndoJob
+from shardstore._core.kept.archive import Archive
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
 from shardstore.errors import HistoryError
@@ -26,15 +27,16 @@ class Published:
 
 
 class History(Published):
-    def __init__(self, chain: Chain, seq: int, position: str) -> None:
+    def __init__(self, chain: Chain, seq: int, position: str, archive: Archive) -> None:
         super().__init__(chain, seq, position)
+        self.archive = archive
         self._last_let_go: Link | None = None
         self.events = EventRing(seq, position)
         self._undoable: dict[int, BlockChanges] = {}
 
     @property
     def base(self) -> Link | None:
-        """The block that a snapshot may be of: no undo reaches it, and every kept event follows it."""
+        """The block that the base may be flushed to: no undo reaches it, and every kept event follows it."""
         if self.chain.whole:
             return None
         oldest = self.chain.links[0]
@@ -42,14 +44,18 @@ class History(Published):
 
     def publish(self, job: Job, undo_blocks: int) -> tuple[Event, list[int]]:
         """Returns its event, and the steps whose changes the shards need no longer keep."""
+        parent = self.chain.head
         forgotten = self._let_go(job.advance(self.chain, undo_blocks))
         if isinstance(job, BlockJob):
             changes = self._undoable[job.seq] = BlockChanges(job.link.clock, job.applied)
             event = Event(job.position, False, changes.clock, [changes])
+            if not self.archive.is_idle:
+                self.archive.record(job.link, parent, job.applied, job.drops)
         elif isinstance(job, UndoJob):
             undone = [link.seq for link in reversed(job.undone)]
             event = Event(job.position, True, self.head, [self._undoable.pop(seq) for seq in undone])
             forgotten = [job.seq, *undone]
+            self.archive.undo(job.to)
         self.seq, self.position = job.seq, job.position
         self.events.append(event, undo_blocks)
         return event, forgotten

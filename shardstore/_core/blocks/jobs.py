@@ -1,14 +1,16 @@
 """A block or an undo on its way to being published, and the event that it becomes."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from shardstore._core.blocks.chain import Chain, Link
-from shardstore._core.shards.windows import Drop
+from shardstore._core.shards.periods import Drop
 from shardstore._core.structures import Batch, Changes, Counts
 from shardstore._model.clock import Clock
 
 Drops = Mapping[int, Sequence[Drop]]  # by store
+Closed = Mapping[int, tuple[Drop, ...]]
 
 
 class Applied(Protocol):
@@ -59,15 +61,19 @@ class Job:
 
 
 class BlockJob(Job):
-    """`batches` are those that have gone to the shards, and `applied` what has come back."""
+    """`batches` are those that have gone to the shards, and `applied` what has come back.
 
-    __slots__ = ("applied", "batches", "drops", "is_open", "link", "submitted_at")
+    `closed` has the periods that may not be written, for each store that keeps its closed keys.
+    """
 
-    def __init__(self, link: Link, drops: Drops) -> None:
+    __slots__ = ("applied", "batches", "closed", "drops", "is_open", "link", "submitted_at")
+
+    def __init__(self, link: Link, drops: Drops, closed: Closed = MappingProxyType({})) -> None:
         Job.__init__(self, link.seq, link.position)
         self.submitted_at = 0.0
         self.link = link
         self.drops = drops
+        self.closed = closed
         self.is_open = True
         self.batches: dict[int, Batch] = {}
         self.applied: dict[int, Applied] = {}

@@ -48,7 +48,8 @@ class BlockQueue:
         tip, seq = self._tip, self._next_seq()
         tip.check(clock)
         drops = self._turns.drops_for(clock, tip.head)
-        self.open = job = BlockJob(tip.next_link(seq, position_text(self.epoch, seq), clock, cursor), drops)
+        link = tip.next_link(seq, position_text(self.epoch, seq), clock, cursor)
+        self.open = job = BlockJob(link, drops, self._turns.closed)
         return job
 
     def submit(self, job: BlockJob) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shardstore._core.blocks.chain import Link
-from shardstore._core.blocks.jobs import Drops
-from shardstore._core.shards.windows import EVERY_PERIOD, Drop
+from shardstore._core.blocks.jobs import Closed, Drops
+from shardstore._core.shards.periods import EVERY_PERIOD, Drop
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
 from shardstore._model.window import Window
@@ -19,10 +19,12 @@ class WindowTurns:
     """A store must drop if one of its windows has turned since the block before, or if that block wrote it.
 
     So a block that turns no window costs nothing for the stores that were left alone.
+    `closed` goes with the last `drops_for`.
     """
 
     def __init__(self, stores: tuple[Store[Any], ...], resized: Resized) -> None:
         self._windowed = {index: store for index, store in enumerate(stores) if store.windows}
+        self.closed: Closed = {}
         self._resized = resized
         self._drops: dict[int, tuple[Drop, ...]] = {}
         self._times = range(0)  # at which `_drops` hold
@@ -47,6 +49,12 @@ class WindowTurns:
             index: own
             for index, own in drops.items()
             if index in self._written or own != self._drops.get(index)
+        }
+        latest = max(clock.timestamp or 0, -1 if head is None else head.latest)
+        self.closed = {
+            index: tuple(Drop(own.segment, latest // own.seconds - own.keep) for own in store.windows)
+            for index, store in self._windowed.items()
+            if store.keep_closed
         }
         windows = [window for store in self._windowed.values() for window in store.windows]
         start = max(window.id(clock) * window.seconds for window in windows)

@@ -4,16 +4,16 @@ A step is a block or an undo, numbered by a rising `seq`. A group applies a step
 changes until it is told to forget them. Readers do not see a step until it is published.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from heapq import nsmallest
 
 from shardstore._core.schema import Schema
+from shardstore._core.shards import ledger
 from shardstore._core.shards.past import Past
-from shardstore._core.shards.ranges import KeyRange, Page
-from shardstore._core.shards.windows import Drop, OpenPeriods
+from shardstore._core.shards.periods import Drop
+from shardstore._core.shards.ranges import Entries, KeyRange, Page
+from shardstore._core.shards.windows import OpenPeriods
 from shardstore._core.structures import ELSEWHERE, Batch, Changes, Counts, ShardMaps
-from shardstore._model.values.appended import utf8_size, value_size
 
 # In place of a pin's number, which is positive.
 PUBLISHED = 0
@@ -74,6 +74,9 @@ class ShardGroup:
             return self.maps[store].get
         return partial(self._get_published, store) if pin == PUBLISHED else self.pins[pin][store].get
 
+    def read(self, pin: int, store: int, keys: list[str]) -> list[object]:
+        return list(map(self.lookup(pin, store), keys))
+
     def pin(self, pin: int, only_store: int | None, later_blocks: list[int]) -> None:
         """Keeps the state as it was before `later_blocks` and all that is not yet published."""
         seqs = [*later_blocks, *self._unpublished()]
@@ -89,17 +92,16 @@ class ShardGroup:
     def published_counts(self, store: int) -> list[Counts]:
         return self.maps[store].counts(self._changes_of(store, self._unpublished()))
 
-    def largest(self, store: int, count: int) -> list[tuple[int, str]]:
-        """The first segments that hold the most bytes at the tip, each after its negated size."""
-        sizes: dict[str, int] = {}
+    def largest(self, store: int) -> ledger.Largest:
+        return ledger.largest(self._entries_in_memory(store))
+
+    def _entries_in_memory(self, store: int) -> Iterator[Entries]:
+        """At the tip, which must not move meanwhile."""
         live = Past(self.maps[store], [])
         rest: KeyRange | None = KeyRange()
         while rest is not None:
             keys, values, rest = live.page(rest, 4096)
-            for key, value in zip(keys, values, strict=True):
-                segment = key.partition(":")[0]
-                sizes[segment] = sizes.get(segment, 0) + utf8_size(key) + value_size(value)
-        return nsmallest(count, [(-size, segment) for segment, size in sizes.items()])
+            yield keys, values
 
     def _get_published(self, store: int, key: object) -> object:
         if self._last_seq > self._published:

@@ -1,6 +1,7 @@
 """One store as it was at an earlier step. It serves views, scans and snapshots."""
 
 from collections import deque
+from collections.abc import Callable
 
 from shardstore._core.shards.ranges import KeyRange, Page
 from shardstore._core.structures import Changes, Overlay, ShardMaps
@@ -29,6 +30,12 @@ class Past:
         while self._unfolded:
             self._fold_one()
         return self.overlay.get(key)
+
+    def getter(self) -> Callable[[object], object]:
+        """A quicker `get`, which holds until the next step."""
+        while self._unfolded:
+            self._fold_one()
+        return self.overlay.get
 
     def page(self, wanted: KeyRange, count: int) -> Page:
         """Only the backlog is folded in rations, so a writer cannot starve a scan."""

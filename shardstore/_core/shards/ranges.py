@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import NamedTuple
 
 Entries = tuple[list[str], list[object]]  # keys, and their values
@@ -25,6 +26,32 @@ class KeyRange(NamedTuple):
     def past(self, key: str) -> KeyRange:
         """What is left once `key` has been passed."""
         return self._replace(stop=key) if self.reverse else self._replace(start=key + "\0")
+
+    def before(self, rest: KeyRange | None) -> KeyRange:
+        """What has been passed once only `rest` is left."""
+        if rest is None:
+            return self
+        return self._replace(start=rest.stop or "") if self.reverse else self._replace(stop=rest.start)
+
+    def within(self, other: KeyRange) -> KeyRange:
+        stops = [stop for stop in (self.stop, other.stop) if stop is not None]
+        return self._replace(start=max(self.start, other.start), stop=min(stops, default=None))
+
+    def shared_prefix(self) -> str:
+        """Text that every key in the range starts with."""
+        if self.stop is None:
+            return ""
+        if self.stop == prefix_end(self.start):
+            return self.start
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(self.start, self.stop, strict=False))
+        return "".join([own for own, _ in shared])
+
+    def holds(self, key: str) -> bool:
+        return self.start <= key and (self.stop is None or key < self.stop)
+
+
+def prefix_range(prefix: str) -> KeyRange:
+    return KeyRange(prefix, prefix_end(prefix))
 
 
 class Page(NamedTuple):

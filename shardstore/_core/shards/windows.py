@@ -2,34 +2,9 @@
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
-from typing import NamedTuple
 
+from shardstore._core.shards.periods import Drop, key_of_each_period, period_id
 from shardstore._core.structures import Overlay, ShardMaps
-
-_ID_DIGITS_MAX = 19  # no timestamp reaches a longer id
-EVERY_PERIOD = 10**_ID_DIGITS_MAX - 1
-
-
-class Drop(NamedTuple):
-    """An order to remove a window's periods up to and including the id `closed`."""
-
-    segment: str
-    closed: int
-
-
-def period_id(key: str, segment: str) -> int | None:
-    own, _, rest = key.partition(":")
-    text = rest.partition(":")[0]
-    is_id = own == segment and len(text) <= _ID_DIGITS_MAX and text.isascii() and text.isdigit()
-    return int(text) if is_id and (text == "0" or not text.startswith("0")) else None
-
-
-def is_dropped(key: str, drops: Sequence[Drop]) -> bool:
-    segment = key.partition(":")[0]
-    return any(
-        segment == own and (number := period_id(key, own)) is not None and number <= closed
-        for own, closed in drops
-    )
 
 
 class OpenPeriods:
@@ -44,21 +19,50 @@ class OpenPeriods:
         self._known: set[str] = set()
         self._last_drops: Sequence[Drop] = ()
 
+    def unwatched(self, drops: Sequence[Drop]) -> list[Drop]:
+        return [drop for drop in drops if drop.segment not in self._heaps]
+
+    def due(self, drops: Sequence[Drop]) -> list[str]:
+        """What `take_closed` would give for the watched segments, in any order."""
+        self._note_opened()
+        return [
+            f"{segment}:{number}"
+            for segment, closed in drops
+            if (heap := self._heaps.get(segment)) and heap[0] <= closed
+            for number in heap
+            if number <= closed
+        ]
+
     def take_closed(self, drops: Sequence[Drop]) -> tuple[str, ...]:
         """Each as `segment:id`, in the order of their deltas."""
-        opened = self._maps.opened
-        if not opened and drops is self._last_drops:
+        if not self._maps.opened and drops is self._last_drops:
             return ()
-        self._last_drops = drops
-        while opened:
-            self._note(opened.pop())
+        self._note_opened()
         periods = []
         for segment, closed in drops:
-            heap = self._heaps[segment] if segment in self._heaps else self._watch(segment)
+            heap = self._heaps[segment] if segment in self._heaps else self.watch(segment, [])
             while heap and heap[0] <= closed:
                 periods.append(f"{segment}:{heappop(heap)}")
         self._known.difference_update(periods)
+        self._last_drops = drops
         return tuple(periods)
+
+    def watch(self, segment: str, keys_outside: list[str]) -> list[int]:
+        """Looks at one key of each period that is in memory. `keys_outside` has one of each that is not."""
+        heap = self._heaps[segment] = []
+        self._maps.watch(segment)
+        live = Overlay(self._maps)
+
+        def first_key(start: str, stop: str) -> str | None:
+            return next(iter(live.page(start, stop, False, 1)[0]), None)
+
+        for key in [*keys_outside, *key_of_each_period(segment, first_key)]:
+            self._note(key)
+        return heap
+
+    def _note_opened(self) -> None:
+        while self._maps.opened:
+            self._note(self._maps.opened.pop())
 
     def _note(self, key: str) -> None:
         segment = key.partition(":")[0]
@@ -66,14 +70,4 @@ class OpenPeriods:
         if number is not None and (period := f"{segment}:{number}") not in self._known:
             self._known.add(period)
             heappush(self._heaps[segment], number)
-
-    def _watch(self, segment: str) -> list[int]:
-        """Looks at one key of each period that is there."""
-        heap = self._heaps[segment] = []
-        self._maps.watch(segment)
-        live, start = Overlay(self._maps), f"{segment}:0"
-        while keys := live.page(start, f"{segment}::", False, 1)[0]:  # a colon comes just after 9
-            self._note(keys[0])
-            period, colon, _ = keys[0][len(segment) + 1 :].partition(":")
-            start = f"{segment}:{period};" if colon else keys[0] + "\0"  # and a semicolon after a colon
-        return heap
+            self._last_drops = ()

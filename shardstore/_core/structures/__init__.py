@@ -17,6 +17,7 @@ if TYPE_CHECKING or not COMPILED:
     from shardstore._core.structures.twin.changes import Changes
     from shardstore._core.structures.twin.fronts import ReaderFront, WriterFront
     from shardstore._core.structures.twin.overlay import Overlay
+    from shardstore._core.structures.twin.settled import Settled
     from shardstore._core.structures.twin.shard_maps import ShardMaps
 else:
     from shardstore._core.structures._native import (
@@ -24,6 +25,7 @@ else:
         Changes,
         Overlay,
         ReaderFront,
+        Settled,
         ShardMaps,
         WriterFront,
         shards_of,
@@ -37,6 +39,7 @@ __all__ = [
     "Counts",
     "Overlay",
     "ReaderFront",
+    "Settled",
     "ShardMaps",
     "WriteFailed",
     "WriterFront",

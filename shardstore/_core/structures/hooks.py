@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
 from shardstore._core.schema import Schema
+from shardstore._core.shards.periods import Drop, is_dropped
 from shardstore._model.checks import shown, whole_number
 from shardstore._model.values.appended import value_size
 from shardstore._model.values.codec import EXACT
@@ -58,6 +59,9 @@ class Buffer(Protocol):
     @property
     def closed_because(self) -> str | None: ...
 
+    @property
+    def closed_periods(self) -> tuple[Drop, ...] | None: ...
+
 
 PlainCall = tuple[int, list[str], object]  # the ordinal, the keys and the operand
 
@@ -67,9 +71,16 @@ def located(batch: Buffer, error: ShardstoreError, key: object = None) -> Shards
     return type(error)(f"{place}: {error}" if key is None else f"{place}, key {shown(key)}: {error}")
 
 
+def period_closed() -> WriteError:
+    return WriteError(
+        "its period has closed, and keep_closed keeps the final value. "
+        "Write into the block's own period, or raise the window's keep."
+    )
+
+
 def checked_write(batch: Buffer, verb: int, ordinal: object, key: object, value: object) -> PlainCall:
     try:
-        number, text = _checked_call(batch, verb, ordinal), _checked_key(verb, key)
+        number, text = _checked_call(batch, verb, ordinal), _checked_key(batch, verb, key)
         return number, [text], batch.schema.checked(value) if VERBS[verb].takes_operand else None
     except (WriteError, LimitError) as error:
         raise located(batch, error, key) from None
@@ -85,7 +96,7 @@ def checked_write_many(batch: Buffer, verb: int, ordinal: object, keys: object, 
     try:
         number, operand, listed = _checked_call(batch, verb, ordinal), batch.schema.checked(value), []
         for key in given:
-            listed.append(checked_key(key))
+            listed.append(_checked_key(batch, verb, key))
     except (WriteError, LimitError) as error:
         raise located(batch, error, key) from None
     return number, listed, operand
@@ -93,7 +104,7 @@ def checked_write_many(batch: Buffer, verb: int, ordinal: object, keys: object, 
 
 def checked_stored_write(batch: Buffer, verb: int, ordinal: object, key: object, operand: Any) -> PlainCall:
     """For a write that was packed, whose operand must be in its stored form already."""
-    number, text, schema = _checked_call(batch, verb, ordinal), _checked_key(verb, key), batch.schema
+    number, text, schema = _checked_call(batch, verb, ordinal), _checked_key(batch, verb, key), batch.schema
     stored: object = None
     if VERBS[verb].takes_operand and schema.value_type is RECORD:
         stored = checked_bytes(operand) if type(operand) is bytes else ELSEWHERE
@@ -121,5 +132,8 @@ def _checked_call(batch: Buffer, verb: int, ordinal: object) -> int:
     return checked_ordinal(ordinal)
 
 
-def _checked_key(verb: int, key: object) -> str:
-    return checked_prefix(key) if verb == DELETE_PREFIX else checked_key(key)
+def _checked_key(batch: Buffer, verb: int, key: object) -> str:
+    text = checked_prefix(key) if verb == DELETE_PREFIX else checked_key(key)
+    if batch.closed_periods and VERBS[verb].takes_operand and is_dropped(text, batch.closed_periods):
+        raise period_closed()
+    return text

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from operator import le
 from typing import Any, NamedTuple
 
 from shardstore._core.schema import Schema
+from shardstore._core.shards.ranges import KeyRange
 from shardstore._core.shards.routing import EVERY_SHARD
 from shardstore._core.structures import Batch
 from shardstore._model.values.codec import unpack_record, unpack_writes
 from shardstore._model.values.limits import ORDINAL_MAX
+from shardstore._model.values.policies import DELETE_PREFIX
 from shardstore._model.values.shapes import Shape, without_classes
 from shardstore._model.values.typed_records import Convert, flattener
 from shardstore._model.values.value_types import RECORD
 from shardstore.errors import ShardstoreError, WriteError
 
 RECEIVED = "its writes were made in another process."
+_BYTES_BEFORE_VERBS = 6  # in a packed part, at most
 
 
 class SplitBatch(NamedTuple):
@@ -53,6 +56,26 @@ def batch_of_part(packed: bytes | None, schema: Schema) -> Batch:
 
 def batch_from_wire(wire: Any, schema: Schema, block_number: int) -> Batch:
     """From any number of parts, whatever hash split them. Raises `Malformed`."""
+    return _batch(schema, block_number, *_ordinals_and_writes(wire))
+
+
+def batch_within(wire: Any, schema: Schema, block_number: int, wanted: KeyRange) -> Batch:
+    """Only the writes that can change a key in the range."""
+    _, _, route, _, parts = wire
+    needle, head = wanted.shared_prefix().encode(), len(route) + _BYTES_BEFORE_VERBS
+    if not any(part and (needle in part or DELETE_PREFIX in part[:head]) for part in parts):
+        return _batch(schema, block_number, (), Part())
+    ordinals, (verbs, keys, operands) = _ordinals_and_writes(wire)
+    start, stop = wanted.start, wanted.stop
+    kept = [
+        (start <= key and (stop is None or key < stop)) or verb == DELETE_PREFIX
+        for verb, key in zip(verbs, keys, strict=True)
+    ]
+    writes = Part(bytes(compress(verbs, kept)), tuple(compress(keys, kept)), tuple(compress(operands, kept)))
+    return _batch(schema, block_number, tuple(compress(ordinals, kept)), writes)
+
+
+def _ordinals_and_writes(wire: Any) -> tuple[tuple[int, ...], Part]:
     split = _checked_split(wire)
     parts = [_part(packed) for packed in split.parts]
     for shard, part in enumerate(parts):
@@ -61,7 +84,7 @@ def batch_from_wire(wire: Any, schema: Schema, block_number: int) -> Batch:
     if sum(len(part.verbs) - len(split.spanning) for part in parts) + len(split.spanning) != len(split.route):
         raise Malformed("the route names a shard that does not exist")
     woven = parts[0] if len(parts) == 1 else _woven(parts, split.route)
-    return _batch(schema, block_number, tuple(split.ordinal_of_each_write()), woven)
+    return tuple(split.ordinal_of_each_write()), woven
 
 
 def batch_from_client(wire: Any, schema: Schema, block_number: int, shards: int) -> Batch:

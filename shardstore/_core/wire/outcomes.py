@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from shardstore._core.blocks.jobs import Applied
 from shardstore._core.schema import Schema
+from shardstore._core.shards.periods import Drop
 from shardstore._core.shards.routing import EVERY_SHARD, shard_of
 from shardstore._core.shards.spread import places_by_shard
-from shardstore._core.shards.windows import Drop
 from shardstore._core.structures import Batch, Changes, Counts
 from shardstore._core.wire.batches import SplitBatch
 from shardstore._core.wire.lists import ListReceiver, WholeLists

@@ -1,7 +1,7 @@
 """msgpack, extended to hold every stored value exactly. docs/format.md lists the extension types."""
 
 import decimal
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -65,6 +65,12 @@ def _from_extension(code: int, raw: bytes) -> object:
 def pack(value: object) -> bytes:
     # A packer of its own for each call: threads pack too, and the hook above re-enters.
     packed: bytes = msgpack.Packer(default=_to_extension, buf_size=4096).pack(value)
+    return packed
+
+
+def packer() -> Callable[[object], bytes]:
+    """A `pack` for many values in turn, on one thread."""
+    packed: Callable[[object], bytes] = msgpack.Packer(default=_to_extension, buf_size=4096).pack
     return packed
 
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from typing import Any
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote_to_bytes, urlencode
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
@@ -23,7 +23,7 @@ from shardstore._node.http.metrics import Metrics
 from shardstore._node.http.paging import next_query, scan_bounds
 from shardstore._node.hub import Hub
 from shardstore._node.protocol import REPLY_BYTES
-from shardstore.errors import HistoryError, InputError, ShardstoreError, UnavailableError
+from shardstore.errors import HistoryError, InputError, ShardstoreError, StateError, UnavailableError
 
 PAGE_ENTRIES_DEFAULT = 100
 PAGE_ENTRIES_MAX = 1000
@@ -35,8 +35,12 @@ Handler = Callable[[Request], Awaitable[Response]]
 def application(hub: Hub, metrics: Metrics) -> Starlette:
     routes = _Routes(hub, metrics)
     guarded: dict[str, tuple[Handler, tuple[str, ...]]] = {
-        "/v1/get": (routes.get, ("store", "key", "block")),
-        "/v1/scan": (routes.scan, ("store", "prefix", "start", "stop", "reverse", "limit", "block", "page")),
+        "/v1/get": (routes.get, ("store", "key", "block", "closed")),
+        "/v1/scan": (
+            routes.scan,
+            ("store", "prefix", "start", "stop", "reverse", "limit", "block", "closed", "page"),
+        ),
+        "/v1/versions": (routes.versions, ("store", "key", "start", "stop", "limit")),
         "/v1/stats": (routes.stats, ()),
         "/v1/deltas": (
             routes.deltas,
@@ -87,7 +91,7 @@ class _Routes:
                         )
                 return await handler(request)
             except ShardstoreError as error:
-                status = {HistoryError: 410, UnavailableError: 503}.get(type(error), 400)
+                status = {HistoryError: 410, StateError: 500, UnavailableError: 503}.get(type(error), 400)
                 return _refusal(status, type(error).__name__, error)
 
         return guarded
@@ -113,23 +117,25 @@ class _Routes:
         db = Database(self._hub.serving().engine)
         store, key = _store(db, _required(request, "store")), _required(request, "key")
         async with db.view(_number(request, "block")) as view:
-            value = await view[store].get(key)
+            value = await view[store].get(key, closed=_flag(request, "closed"))
         body = {"block": view.clock and view.clock.number, "key": key, "value": json_value(store, value)}
         return JSONResponse(body, 404 if value is None else 200)
 
     async def scan(self, request: Request) -> Response:
         db, query = Database(self._hub.serving().engine), request.query_params
         store = _store(db, _required(request, "store"))
-        limit = _number(request, "limit")
-        limit = PAGE_ENTRIES_DEFAULT if limit is None else limit
-        if not 1 <= limit <= PAGE_ENTRIES_MAX:
-            raise InputError(f"limit must be from 1 to {PAGE_ENTRIES_MAX}.")
-        reverse, bounds = _flag(request, "reverse"), scan_bounds(query)
+        limit, bounds = _limit(request), scan_bounds(query)
+        reverse, closed = _flag(request, "reverse"), _flag(request, "closed")
         entries: list[dict[str, Any]] = []
         following, size = None, 0
         async with db.view(_number(request, "block")) as view:
             scan = view[store].scan(
-                bounds.prefix, start=bounds.start, stop=bounds.stop, reverse=reverse, limit=limit + 1
+                bounds.prefix,
+                start=bounds.start,
+                stop=bounds.stop,
+                reverse=reverse,
+                limit=limit + 1,
+                closed=closed,
             )
             async with aclosing(scan):
                 async for key, value in scan:
@@ -142,6 +148,37 @@ class _Routes:
         return JSONResponse(
             {"block": block, "position": view.position, "entries": entries, "next": following}
         )
+
+    async def versions(self, request: Request) -> Response:
+        db = Database(self._hub.serving().engine)
+        store, key, limit = (
+            _store(db, _required(request, "store")),
+            _required(request, "key"),
+            _limit(request),
+        )
+        entries: list[dict[str, Any]] = []
+        following, size = None, 0
+        async with db.view() as view:
+            versions = view[store].versions(
+                key, start=_number(request, "start"), stop=_number(request, "stop")
+            )
+            async with aclosing(versions):
+                async for clock, value in versions:
+                    if len(entries) == limit or size > REPLY_BYTES:
+                        following = (
+                            f"{request.url.path}?{urlencode({**request.query_params, 'start': clock.number})}"
+                        )
+                        break
+                    entries.append(
+                        {
+                            "block": clock.number,
+                            "timestamp": clock.timestamp,
+                            "value": json_value(store, value),
+                        }
+                    )
+                    size += len(str(entries[-1]))
+        block = view.clock and view.clock.number
+        return JSONResponse({"block": block, "key": key, "versions": entries, "next": following})
 
     async def deltas(self, request: Request) -> Response:
         db, query = Database(self._hub.serving().engine), request.query_params
@@ -214,6 +251,13 @@ def _check_utf8(request: Request) -> None:
         unquote_to_bytes(request.scope["query_string"]).decode()
     except UnicodeDecodeError:
         raise InputError("the parameters are not UTF-8. Percent-encode each text's UTF-8 bytes.") from None
+
+
+def _limit(request: Request) -> int:
+    limit = _number(request, "limit")
+    if limit is not None and not 1 <= limit <= PAGE_ENTRIES_MAX:
+        raise InputError(f"limit must be from 1 to {PAGE_ENTRIES_MAX}.")
+    return limit or PAGE_ENTRIES_DEFAULT
 
 
 def _flag(request: Request, name: str) -> bool:

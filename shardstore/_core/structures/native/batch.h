@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     PyObject_HEAD
-    PyObject *schema, *block_number, *closed_because;
+    PyObject *schema, *block_number, *closed_because, *closed_periods;
     long flags; /* 0 until the first write reads them from the schema */
     uint32_t seed;
     bool is_unordered;
@@ -117,6 +117,29 @@ static inline Value operand_of(Batch *self, PyObject *object, Origin origin, Cal
     return fits && (origin == CHECKED || scalar_is_within(object)) ? value_of(object) : ABSENT;
 }
 
+/* Whether the key is `segment:id` or starts with `segment:id:`, with an id of at most `closed`. */
+static bool is_in_period(Key key, Key segment, long long closed) {
+    if (key.length < segment.length + 2 || !starts_with(key, segment) || key.bytes[segment.length] != ':')
+        return false;
+    const char *first = key.bytes + segment.length + 1, *at = first, *end = key.bytes + key.length;
+    uint64_t id = 0;
+    for (; at < end && at - first < 19 && '0' <= *at && *at <= '9'; at++) id = id * 10 + (*at - '0');
+    bool is_id = at > first && (at == end || *at == ':') && (*first != '0' || at == first + 1);
+    return is_id && closed >= 0 && id <= (uint64_t)closed;
+}
+
+static inline bool is_refused(const Batch *self, int verb, Key key) {
+    if (!self->closed_periods || verb == DELETE || verb == DELETE_PREFIX) return false;
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(self->closed_periods); at++) {
+        PyObject *pair = PyTuple_GET_ITEM(self->closed_periods, at);
+        Py_ssize_t length = 0;
+        const char *segment = utf8_of(PyTuple_GET_ITEM(pair, 0), &length);
+        if (is_in_period(key, (Key){segment, length, 0}, PyLong_AsLongLong(PyTuple_GET_ITEM(pair, 1))))
+            return true;
+    }
+    return false;
+}
+
 /* These return 1 if they took it, 0 if it is not plainly right, and -1 with an exception. */
 
 static inline int add_write(Batch *self, int verb, PyObject *text) {
@@ -124,6 +147,7 @@ static inline int add_write(Batch *self, int verb, PyObject *text) {
     if (!PyUnicode_CheckExact(text) || PyUnicode_GET_LENGTH(text) > KEY_BYTES_MAX || !key_of(text, &key))
         return 0;
     if (key.length > KEY_BYTES_MAX || (!key.length && verb != DELETE_PREFIX)) return 0;
+    if (is_refused(self, verb, key)) return 0;
     if (!RESERVE(self->writes, self->write_capacity, self->write_count + 1)) return -1;
     size_t at = self->texts.length;
     put_raw(&self->texts, key.bytes, key.length);
@@ -283,6 +307,24 @@ static void put_operand(Buffer *buffer, const Batch *self, const Call *call) {
     for (const Call *call = (self)->calls; call && call < (self)->calls + (self)->call_count; call++) \
         for (const Write *write = (self)->writes + call->first; write < (self)->writes + call->first + call->count; write++)
 
+static PyObject *batch_refuse_periods(Batch *self, PyObject *periods) {
+    if (!PyTuple_Check(periods)) return PyErr_Format(PyExc_TypeError, "the periods must be a tuple");
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(periods); at++) {
+        PyObject *pair = PyTuple_GET_ITEM(periods, at);
+        Py_ssize_t length;
+        if (!PyTuple_Check(pair) || PyTuple_GET_SIZE(pair) != 2 ||
+            !utf8_of(PyTuple_GET_ITEM(pair, 0), &length) || !PyLong_CheckExact(PyTuple_GET_ITEM(pair, 1)))
+            return PyErr_Format(PyExc_TypeError, "a period must be a segment and an id");
+        if (PyLong_AsLongLong(PyTuple_GET_ITEM(pair, 1)) == -1 && PyErr_Occurred()) return NULL;
+    }
+    Py_XSETREF(self->closed_periods, Py_NewRef(periods));
+    FOR_EACH_WRITE(self, call, write) {
+        if (is_refused(self, call->verb, write_key(self, write)))
+            return write_text(self, write - self->writes);
+    }
+    Py_RETURN_NONE;
+}
+
 /* `[verbs, keys, operands]` of the `count` writes that `route` gives to `shard`; of all, without a route. */
 static void put_part(Buffer *buffer, const Batch *self, const uint8_t *route, size_t shard, size_t count) {
 #define IS_OURS(place) (!route || route[place] == shard || route[place] == EVERY_SHARD)
@@ -424,6 +466,7 @@ static void batch_free(Batch *self) {
     Py_DECREF(self->schema);
     Py_DECREF(self->block_number);
     Py_XDECREF(self->closed_because);
+    Py_XDECREF(self->closed_periods);
     PyObject_Free(self);
 }
 
@@ -435,10 +478,12 @@ static PyTypeObject BatchType = {
     .tp_members = (PyMemberDef[]){MEMBER(Batch, schema, T_OBJECT),
                                   MEMBER(Batch, block_number, T_OBJECT),
                                   MEMBER(Batch, closed_because, T_OBJECT),
+                                  MEMBER(Batch, closed_periods, T_OBJECT),
                                   {0}},
     .tp_methods = (PyMethodDef[]){METHOD(batch, write, METH_FASTCALL),
                                   METHOD(batch, write_many, METH_FASTCALL),
                                   METHOD(batch, extend, METH_VARARGS),
+                                  METHOD(batch, refuse_periods, METH_O),
                                   METHOD(batch, close, METH_O),
                                   METHOD(batch, calls, METH_O),
                                   METHOD(batch, packed, METH_NOARGS),

@@ -197,6 +197,13 @@ static PyObject *changes_columns(Changes *self, PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("NNNN", ordinals, keys, olds, news);
 }
 
+static PyObject *changes_removed(Changes *self, PyObject *Py_UNUSED(nothing)) {
+    PyObject *keys = PyList_New(0);
+    for (size_t at = 0; keys && at < self->count; at++)
+        if (!self->changes[at].new) append_new(&keys, entry_text(self->changes[at].entry));
+    return keys;
+}
+
 static PyObject *presented(Value value, PyObject *present) {
     PyObject *object = value_object(value);
     if (object && value && present != Py_None) Py_SETREF(object, PyObject_CallOneArg(present, object));
@@ -356,6 +363,7 @@ static PyTypeObject ChangesType = {
     .tp_methods = (PyMethodDef[]){METHOD(changes, value_at, METH_FASTCALL),
                                   METHOD(changes, value_before, METH_FASTCALL | METH_STATIC),
                                   METHOD(changes, columns, METH_NOARGS),
+                                  METHOD(changes, removed, METH_NOARGS),
                                   METHOD(changes, deltas, METH_VARARGS),
                                   METHOD(changes, picked, METH_O),
                                   METHOD(changes, with_segment, METH_FASTCALL),

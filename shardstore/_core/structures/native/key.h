@@ -106,7 +106,10 @@ typedef struct {
     Value value;
     uint32_t refs, hash;
     uint16_t length;
-    bool is_ascii;
+    bool is_ascii : 1;
+    bool is_used : 1;    /* since eviction last passed it */
+    bool is_held : 1;    /* against the eviction under way */
+    bool is_settled : 1; /* it is in the `Settled` that still takes keys */
     char bytes[];
 } Entry;
 
@@ -123,6 +126,7 @@ static inline Entry *entry_new(Key key) {
     entry->hash = key.hash;
     entry->length = (uint16_t)key.length;
     entry->is_ascii = all < 0x80;
+    entry->is_used = entry->is_held = entry->is_settled = false;
     memcpy(entry->bytes, key.bytes, key.length);
     return entry;
 }

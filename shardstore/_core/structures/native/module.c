@@ -60,7 +60,9 @@ static inline void append_new(PyObject **list, PyObject *item) {
 #include "sorted_map.h"
 #include "batch.h"
 #include "changes.h"
+#include "settled.h"
 #include "shard_maps.h"
+#include "residence.h"
 #include "overlay.h"
 #include "fronts.h"
 
@@ -98,7 +100,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (!has_secrets && !(has_secrets = draw_secrets())) return NULL;
     PyObject *module = take_hooks() ? PyModule_Create(&definition) : NULL;
     PyTypeObject *types[] = {&BatchType,       &ChangesType,     &ShardMapsType, &OverlayType,
-                             &WriterFrontType, &ReaderFrontType, &ReadyType};
+                             &WriterFrontType, &ReaderFrontType, &ReadyType,     &SettledType};
     for (size_t at = 0; module && at < Py_ARRAY_LENGTH(types); at++)
         if (PyModule_AddType(module, types[at]) < 0) Py_CLEAR(module);
     return module;

@@ -14,7 +14,8 @@ typedef struct {
     size_t shards;
     SortedMap *maps;
     Counts *counts;
-    long long size;
+    long long size, outside_keys, outside_bytes;
+    size_t hand_shard, hand_leaf; /* where eviction goes on */
     Watched *watched;
     size_t watched_count;
     PyObject *opened;
@@ -158,6 +159,7 @@ static inline bool apply_write(Work *work, Batch *batch, const Call *call, Key k
     if (call->verb == DELETE_PREFIX) return remove_prefix(work, key);
     Entry *entry = table_find(&work->self->maps[work->shard].table, key);
     Value old = entry ? entry->value : ABSENT, value = ABSENT;
+    if (entry) entry->is_used = true;
     switch (call->verb) {
     case DELETE:
         return remove_entry(work, entry);
@@ -327,7 +329,9 @@ static PyObject *maps_load(ShardMaps *self, PyObject *arguments) {
 
 static inline PyObject *value_in_maps(ShardMaps *self, Key key) {
     Entry *entry = table_find(&self->maps[shard_of(self, key)].table, key);
-    return value_object(entry ? entry->value : ABSENT);
+    if (!entry) return Py_NewRef(self->outside_keys ? hooks.ELSEWHERE : Py_None);
+    entry->is_used = true;
+    return value_object(entry->value);
 }
 
 static PyObject *maps_get(ShardMaps *self, PyObject *text) {
@@ -393,16 +397,3 @@ static void maps_free(ShardMaps *self) {
     Py_XDECREF(self->opened);
     PyObject_Free(self);
 }
-
-static PyTypeObject ShardMapsType = {
-    NATIVE_TYPE(ShardMaps, maps_new, maps_free),
-    .tp_members =
-        (PyMemberDef[]){MEMBER(ShardMaps, size, T_LONGLONG), MEMBER(ShardMaps, opened, T_OBJECT_EX), {0}},
-    .tp_methods = (PyMethodDef[]){METHOD(maps, apply, METH_FASTCALL),
-                                  METHOD(maps, restore, METH_O),
-                                  METHOD(maps, load, METH_VARARGS),
-                                  METHOD(maps, get, METH_O),
-                                  METHOD(maps, watch, METH_O),
-                                  METHOD(maps, counts, METH_O),
-                                  {0}},
-};

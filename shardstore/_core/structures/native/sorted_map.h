@@ -57,24 +57,36 @@ static void merge_ranked(const Ranked *from, Ranked *to, size_t left, size_t mid
     while (right < end) to[at++] = from[right++];
 }
 
-static void rank_leaf(const Leaf *leaf, Ranked *ranked) {
-    Entry *first = leaf->entries[0];
+static void rank_entries(Entry **entries, size_t count, Ranked *ranked) {
+    Entry *first = entries[0];
     size_t shared = first->length;
-    for (size_t at = 0; at < leaf->count; at++) prefetch(leaf->entries[at]->bytes);
-    for (size_t at = 1; at < leaf->count; at++) {
-        Entry *entry = leaf->entries[at];
+    for (size_t at = 0; at < count; at++) prefetch(entries[at]->bytes);
+    for (size_t at = 1; at < count; at++) {
+        Entry *entry = entries[at];
         size_t same = 0, most = Py_MIN(shared, entry->length);
         while (same + 8 <= most && word_at(entry->bytes + same) == word_at(first->bytes + same)) same += 8;
         while (same < most && entry->bytes[same] == first->bytes[same]) same++;
         shared = same;
     }
-    for (size_t at = 0; at < leaf->count; at++) {
-        Entry *entry = leaf->entries[at];
+    for (size_t at = 0; at < count; at++) {
+        Entry *entry = entries[at];
         uint64_t head = 0;
         for (size_t place = shared; place < shared + 8; place++)
             head = head << 8 | (place < entry->length ? (uint8_t)entry->bytes[place] : 0);
         ranked[at] = (Ranked){head, entry};
     }
+}
+
+/* The first `ordered` entries are sorted already. `from` and `to` each have room for all of them. */
+static void sort_entries(Entry **entries, size_t ordered, size_t count, Ranked *from, Ranked *to) {
+    Ranked *swapped;
+    rank_entries(entries, count, from);
+    memcpy(to, from, ordered * sizeof *from);
+    for (size_t width = 1; width < count - ordered; width *= 2, swapped = from, from = to, to = swapped)
+        for (size_t at = ordered; at < count; at += 2 * width)
+            merge_ranked(from, to, at, Py_MIN(at + width, count), Py_MIN(at + 2 * width, count));
+    merge_ranked(from, to, 0, ordered, count);
+    for (size_t at = 0; at < count; at++) entries[at] = to[at].entry;
 }
 
 static void sort_leaf(Leaf *leaf) {
@@ -90,14 +102,8 @@ static void sort_leaf(Leaf *leaf) {
         }
         return;
     }
-    Ranked one[LEAF_ENTRIES_MAX], other[LEAF_ENTRIES_MAX], *from = one, *to = other, *swapped;
-    rank_leaf(leaf, one);
-    memcpy(other, one, ordered * sizeof *one);
-    for (size_t width = 1; width < count - ordered; width *= 2, swapped = from, from = to, to = swapped)
-        for (size_t at = ordered; at < count; at += 2 * width)
-            merge_ranked(from, to, at, Py_MIN(at + width, count), Py_MIN(at + 2 * width, count));
-    merge_ranked(from, to, 0, ordered, count);
-    for (size_t at = 0; at < count; at++) entries[at] = to[at].entry;
+    Ranked one[LEAF_ENTRIES_MAX], other[LEAF_ENTRIES_MAX];
+    sort_entries(entries, ordered, count, one, other);
 }
 
 static inline Leaf *in_order(Leaf *leaf) {

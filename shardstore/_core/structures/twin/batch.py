@@ -5,6 +5,7 @@ from operator import itemgetter
 from typing import Any
 
 from shardstore._core.schema import Schema
+from shardstore._core.shards.periods import Drop, is_dropped
 from shardstore._core.shards.routing import EVERY_SHARD, shard_of, shard_of_prefix
 from shardstore._core.structures.hooks import checked_stored_write, checked_write, checked_write_many
 from shardstore._model.values.codec import pack
@@ -21,6 +22,7 @@ class Batch:
         self.schema = schema
         self.block_number = block_number
         self.closed_because: str | None = None
+        self.closed_periods: tuple[Drop, ...] | None = None
         self._calls: list[Call] = []
         self._length = 0
 
@@ -44,12 +46,18 @@ class Batch:
         calls = self._calls
         last_ordinal = last_verb = last_operand = None
         for ordinal, verb, key, operand in zip(ordinals, verbs, keys, operands, strict=True):
-            if ordinal is last_ordinal and verb == last_verb and operand is last_operand and _is_plain(key):
+            goes_on = ordinal is last_ordinal and verb == last_verb and operand is last_operand
+            if goes_on and _is_plain(key) and not self._is_refused(verb, key):
                 calls[-1][2].append(key)
                 self._length += 1
             else:
                 self._keep(verb, *checked_stored_write(self, verb, ordinal, key, operand))
                 last_ordinal, last_verb, last_operand = ordinal, verb, operand
+
+    def refuse_periods(self, periods: tuple[Drop, ...]) -> str | None:
+        """Later writes into these periods raise, unless they delete. Returns an earlier one's key, if any."""
+        self.closed_periods = periods
+        return next((key for verb, key, _ in self._writes() if self._is_refused(verb, key)), None)
 
     def close(self, reason: str) -> int:
         """Puts the calls in the order that they apply, and refuses later ones. Returns its length."""
@@ -104,6 +112,8 @@ class Batch:
         for key in keys:
             if type(key) is not str or not key.isascii() or not 0 < len(key) <= KEY_BYTES_MAX:
                 return False
+        if self.closed_periods and any(self._is_refused(verb, key) for key in keys):
+            return False
         try:
             operand = self.schema.checked(value) if VERBS[verb].takes_operand else None
         except ShardstoreError:
@@ -112,6 +122,10 @@ class Batch:
             return False
         self._keep(verb, ordinal, keys, operand)
         return True
+
+    def _is_refused(self, verb: int, key: str) -> bool:
+        periods = self.closed_periods
+        return periods is not None and VERBS[verb].takes_operand and is_dropped(key, periods)
 
     def _keep(self, verb: int, ordinal: int, keys: list[str], operand: object) -> None:
         if keys:

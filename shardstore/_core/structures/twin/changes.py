@@ -40,6 +40,10 @@ class Changes:
         """The caller must not change them."""
         return self._ordinals, self._keys, self._olds, self._news
 
+    def removed(self) -> list[str]:
+        """The key of each change that deleted one."""
+        return [key for key, new in zip(self._keys, self._news, strict=True) if new is None]
+
     def counts(self) -> list[Counts]:
         """Each shard's growth, if these changes were made or restored by `ShardMaps`."""
         return self._counts

@@ -10,6 +10,7 @@ from shardstore._core.structures.hooks import ELSEWHERE, Counts, WriteFailed
 from shardstore._core.structures.twin.batch import Batch
 from shardstore._core.structures.twin.changes import Changes
 from shardstore._core.structures.twin.key_index import KeyIndex
+from shardstore._core.structures.twin.settled import Settled
 from shardstore._model.values.appended import utf8_size, value_size
 from shardstore._model.values.codec import EXACT
 from shardstore._model.values.policies import ADD, DELETE_PREFIX, SET, SET_IF_NOT_EXISTS
@@ -41,14 +42,25 @@ class SortedMap:
         self.index = KeyIndex()
         self.size = 0
         self.writes = 0
+        self.outside_keys = 0
+        self.outside_bytes = 0
+
+    def move_outside(self, keys: int, size: int) -> None:
+        self.outside_keys += keys
+        self.outside_bytes += size
+        self.size += size
 
 
 class ShardMaps:
-    """`opened` collects `segment:period` for the keys that are created under a watched segment."""
+    """`opened` collects `segment:period` for the keys that are created under a watched segment.
+
+    `outside_keys` of the store's keys are not in memory. They count in `size` and `counts` like the others.
+    """
 
     def __init__(self, schema: Schema, shards: int, /) -> None:
         self.maps = [SortedMap() for _ in range(shards)]
         self.opened: set[str] = set()
+        self.outside_keys = 0
         self._seed = schema.seed
         self._watched: set[str] = set()
         self._owners: dict[str, SortedMap] = {}
@@ -67,7 +79,7 @@ class ShardMaps:
         """Its value, `None` if it is absent, or `ELSEWHERE` if that cannot be told at once."""
         if not is_plain_text(key):
             return ELSEWHERE
-        return self._owner(key).values.get(key)
+        return self._owner(key).values.get(key, ELSEWHERE if self.outside_keys else None)
 
     def watch(self, segment: str) -> None:
         self._watched.add(segment)
@@ -79,7 +91,7 @@ class ShardMaps:
         """
         before, log = self._tallies(), Changes([], [], [], [])
         for period in closed_periods:
-            if (old := self.get(period)) is not None:
+            if (old := self._owner(period).values.get(period)) is not None:
                 self._replace(self._owner(period), period, old, None)
                 _log_removals(log, 0, {period: old})
             self._remove_prefix(log, 0, period + ":")
@@ -102,8 +114,63 @@ class ShardMaps:
         changes.set_counts(self._growth(before))
 
     def load(self, keys: tuple[str, ...], values: tuple[Any, ...]) -> None:
-        """Brings keys into memory, which is no change."""
+        """Adds keys that it starts with, which is no change."""
         self._set_all(dict(zip(keys, values, strict=True)))
+
+    def start_outside(self, shard: int, keys: int, size: int, /) -> None:
+        """Counts keys that it starts with, and that are not in memory."""
+        self.maps[shard].move_outside(keys, size)
+        self.outside_keys += keys
+
+    def inside(self) -> tuple[int, int]:
+        """How many keys are in memory, and their bytes."""
+        keys = sum([len(own.values) for own in self.maps])
+        return keys, sum([own.size - own.outside_bytes for own in self.maps])
+
+    def lacking(self, batch: Batch) -> tuple[list[str], list[str]]:
+        """The keys of a closed batch that are not in memory, and the prefixes that it deletes."""
+        lacking, prefixes = [], []
+        for _, verb, keys, _ in batch.calls(0):
+            if verb == DELETE_PREFIX:
+                prefixes += keys
+            else:
+                lacking += [key for key in keys if key not in self._owner(key).values]
+        return lacking, prefixes
+
+    def recall(self, keys: tuple[str, ...], values: tuple[Any, ...]) -> None:
+        """Brings keys in from outside. It passes over those that are in memory, or have no value."""
+        for key, value in zip(keys, values, strict=True):
+            owner = self._owner(key)
+            if value is not None and key not in owner.values:
+                before = owner.size
+                self._replace(owner, key, None, value)
+                owner.move_outside(-1, before - owner.size)
+                self.outside_keys -= 1
+
+    def evict(self, wanted: int, overhead: int, holders: tuple[Changes | Settled, ...]) -> list[str]:
+        """Moves keys outside until `wanted` bytes have left, with `overhead` for each. Which ones is open.
+
+        The keys of `holders` stay. Returns those of them that are absent.
+        """
+        held: set[str] = set()
+        for holder in holders:
+            held.update(holder.keys if isinstance(holder, Settled) else holder.columns()[1])
+        absent = [key for key in held if key not in self._owner(key).values]
+        for owner in sorted(self.maps, key=lambda own: own.outside_bytes - own.size):
+            leaving = []
+            for key, value in owner.values.items():  # the oldest first
+                if wanted <= 0:
+                    break
+                if key not in held:
+                    leaving.append(key)
+                    wanted -= utf8_size(key) + value_size(value) + overhead
+            before = owner.size
+            for key in leaving:
+                owner.index.remove(key)
+            self._take_values(owner, leaving)
+            owner.move_outside(len(leaving), before - owner.size)
+            self.outside_keys += len(leaving)
+        return absent
 
     def _set_all(self, values: dict[str, Any]) -> None:
         for key, value in values.items():
@@ -184,14 +251,12 @@ class ShardMaps:
         return owners
 
     def _tallies(self) -> list[tuple[int, int, int]]:
-        return [(len(own.values), own.size, own.writes) for own in self.maps]
+        return [(len(own.values) + own.outside_keys, own.size, own.writes) for own in self.maps]
 
     def _growth(self, before: list[tuple[int, int, int]]) -> list[Counts]:
         return [
-            Counts(len(own.values) - keys, own.size - size, own.writes - writes)
-            if own.writes != writes or own.size != size or len(own.values) != keys
-            else _NO_GROWTH
-            for own, (keys, size, writes) in zip(self.maps, before, strict=True)
+            _NO_GROWTH if now == then else Counts(now[0] - then[0], now[1] - then[1], now[2] - then[2])
+            for now, then in zip(self._tallies(), before, strict=True)
         ]
 
 
