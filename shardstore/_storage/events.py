@@ -49,6 +49,11 @@ def event_from_wire(wire: Any) -> LoggedEvent:
     return LoggedCommit(seq, epoch, undo_blocks, Clock(*clock), cursor, writes)
 
 
+def packed_commit(event: LoggedCommit) -> bytes:
+    seq, epoch, undo_blocks, clock, cursor, writes = event
+    return bytes(msgpack.packb((_COMMIT, seq, epoch, undo_blocks, clock_to_wire(clock), cursor, writes)))
+
+
 class EventPacker:
     """A batch packs itself, so a commit is put together from pieces that are bytes already."""
 

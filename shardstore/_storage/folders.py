@@ -1,6 +1,5 @@
 """Makes a new state folder from something other than blocks."""
 
-import io
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,12 +13,13 @@ from shardstore._core.shards.ranges import Entries
 from shardstore._model.clock import Clock
 from shardstore._model.position import new_epoch, position_text
 from shardstore._storage.base import rows
+from shardstore._storage.base.copying import copy_base
 from shardstore._storage.base.counting import counted
 from shardstore._storage.base.reading import Base
 from shardstore._storage.base.rows import Mark, key_rows, space_of
 from shardstore._storage.base.writing import BaseWriter
 from shardstore._storage.checking import check_base, check_file
-from shardstore._storage.layout import FILE_NAME, cannot_use, explained, sync
+from shardstore._storage.layout import FILE_NAME, cannot_use, explained
 from shardstore._storage.lock import FolderLock
 from shardstore._storage.reader import StateReader
 from shardstore._storage.records import Manifest, Settings
@@ -60,7 +60,7 @@ def back_up(folder: Path, destination: Path) -> None:
         try:
             if reader.manifest.base:
                 with explained(destination):
-                    copy_base(reader.base.lists, tables, copy.path)
+                    copy_base(reader.base, tables, copy.path)
                 with closing(copy):
                     copy.open_to_read()
                     check_base(reader, copy)
@@ -82,16 +82,6 @@ def _opened_with_tables(folder: Path, stack: ExitStack) -> tuple[StateReader, di
             stack.enter_context(attempt.pop_all())
             return reader, tables
     raise cannot_use(folder, BlockingIOError("it keeps changing"))
-
-
-def copy_base(lists: Mapping[str, bytes], tables: Mapping[str, IO[bytes]], destination: Path) -> None:
-    shutil.rmtree(destination, ignore_errors=True)
-    destination.mkdir()
-    for name, source in {**tables, **{name: io.BytesIO(content) for name, content in lists.items()}}.items():
-        with (destination / name).open("wb") as file:
-            shutil.copyfileobj(source, file, 1 << 20)
-        sync(destination / name)
-    sync(destination)
 
 
 def create_from_entries(

@@ -1,11 +1,12 @@
 """The scenario's stores with closed keys and history, and checks of both against the model."""
 
 import inspect
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
-from shardstore import HistoryError, WriteError
+from shardstore import Clock, HistoryError, WriteError
 from support import model, scenario
 from support.blocks import write
 
@@ -100,3 +101,42 @@ def is_readable(wanted, number):
     if number is None or number in [clock.number for clock in wanted.history]:
         return True
     return any(store.keep_history for store in wanted.stores) and wanted.state_at(number) is not None
+
+
+def random_chain(rng, stores, blocks):
+    """Blocks that all commit, each as its clock and writes."""
+    wanted, chain, clock = model.Model(stores, 0), [], Clock(0, 0, "root")
+    while len(chain) < blocks:
+        after = Clock(
+            clock.number + rng.randint(1, 2), clock.timestamp + rng.randint(0, 6), str(rng.random()), clock.id
+        )
+        writes, _ = random_writes(rng, stores, after)
+        with suppress(model.Overflow):
+            wanted.commit(after, after.id, writes)
+            chain.append((clock := after, writes))
+    return chain
+
+
+def model_of(stores, undo_blocks, chain):
+    wanted = model.Model(stores, undo_blocks)
+    for clock, writes in chain:
+        wanted.commit(clock, clock.id, writes)
+    return wanted
+
+
+async def apply_chain(db, chain):
+    for clock, writes in chain:
+        async with db.block(clock, cursor=clock.id, wait=False) as block:
+            for store in db.stores:
+                write(block[store], writes.get(store.name, []))
+    await db.drain()
+
+
+async def check_every_block(rng, db, wanted):
+    for number in range(wanted.head.clock.number + 2):
+        if is_readable(wanted, number):
+            async with db.view(number) as view:
+                await check_view(rng, view, wanted, number)
+        else:
+            with pytest.raises(HistoryError):
+                await db.view(number).__aenter__()
