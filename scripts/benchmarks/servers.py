@@ -46,6 +46,7 @@ def config_text(stores: Iterable[Store[Any]], tables: str = "", **settings: obje
             f'policy = "{store.policy}"\nvalue_type = "{store.value_type}"\nwindows = [{windows}]',
             f"max_bytes = {json.dumps('none' if store.max_bytes is None else store.max_bytes)}",
         ]
+        lines += [f"{name} = true" for name in ("keep_closed", "keep_history") if getattr(store, name, False)]
     return "\n".join([*lines, tables, ""])
 
 

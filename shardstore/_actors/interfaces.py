@@ -96,6 +96,9 @@ class Reads(LiveReads, Protocol):
         self, pin: int, store: int, wanted: KeyRange, closed: bool = False
     ) -> AsyncGenerator[Entries]: ...
 
+    async def closing_blocks(self, pin: int, store: int, keys: list[str]) -> list[Any]:
+        """The number of the block that closed each key, or `None` if it is not closed."""
+
     async def versions(
         self, pin: int, store: int, key: str, start: int | None, stop: int | None
     ) -> Versions: ...

@@ -55,6 +55,9 @@ class KeptReads:
             return self._store(pin, store).pages(wanted, closed)
         return self._live.pages(pin, store, wanted)
 
+    async def closing_blocks(self, pin: int, store: int, keys: list[str]) -> list[int | None]:
+        return await self._store(pin, store).closing_blocks(keys)
+
     async def versions(self, pin: int, store: int, key: str, start: int | None, stop: int | None) -> Versions:
         return await self._store(pin, store).versions(key, start, stop)
 

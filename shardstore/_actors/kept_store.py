@@ -159,6 +159,22 @@ class KeptStore:
 
     # Closed keys.
 
+    async def closing_blocks(self, keys: list[str]) -> list[int | None]:
+        rows = await self._call(self._base.closed(self._schema.name).get_many, keys)
+        numbers = [None if self._if_closed_by_now(row) is None else row[0] for row in rows]
+        return [
+            self._recent_closings.get(key, number) if value is None else None
+            for key, number, value in zip(keys, numbers, await self.read(keys), strict=True)
+        ]
+
+    @cached_property
+    def _recent_closings(self) -> dict[str, int]:
+        store = self._schema.index
+        blocks = [
+            one for one in self._moment.blocks() if one.link.number <= self._number and store in one.closed
+        ]
+        return {key: block.link.number for block in blocks for key in block.closed[store][0]}
+
     @cached_property
     def _recently_closed(self) -> dict[str, object]:
         found: dict[str, object] = {}

@@ -156,6 +156,7 @@ async def _in_folder(
     settings = found.reopened(catalog, options.shards, options.undo_blocks, history.seq)
     _warn_of_resized_windows(settings.resized(), history)
     _warn_of_what_is_no_longer_kept(found.catalog, catalog)
+    _warn_of_windows_closed_before(found.catalog, catalog, history)
     history.archive.keep(settings.keeping)
     shards.publish(history.seq, history.trim(settings.undo_blocks))
     writer = await folder.start_writing(settings, recovered.groups)
@@ -179,6 +180,17 @@ def _warn_of_what_is_no_longer_kept(before: Catalog, now: Catalog) -> None:
                     store=store.name,
                     remedy=f"To keep it whole, open the folder with {option} before any block is applied.",
                 )
+
+
+def _warn_of_windows_closed_before(before: Catalog, now: Catalog, history: History) -> None:
+    for store in now.stores if history.chain.head is not None else ():
+        if store.keep_closed and store.windows and not before.stores[before.index(store.name)].keep_closed:
+            logger("shardstore").warning(
+                "keep_closed starts now, so the folder, its entities and new sinks lack any window that has "
+                "closed already",
+                store=store.name,
+                remedy="To get those, change the store's version= and run with --rebuild.",
+            )
 
 
 def _warn_of_resized_windows(resized: Resized, history: History) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncGenerator, Awaitable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 from shardstore._actors.engine import Engine
 from shardstore._api.scan import Scan
+from shardstore._api.sheets.arrow import ArrowForm
+from shardstore._api.sheets.sheet import sheet_of, store_or_entity
 from shardstore._api.table import Table, View
 from shardstore._model.checks import shown, whole_number
 from shardstore._model.clock import Clock
@@ -54,11 +56,16 @@ def finished(reading: Awaitable[T]) -> T:
 
 
 def _iterated(scan: AsyncGenerator[T]) -> Iterator[T]:
+    for page in _pages(scan):
+        yield from page
+
+
+def _pages(scan: AsyncGenerator[T]) -> Iterator[Iterator[T]]:
     assert isinstance(scan, Scan)
     pages = scan.by_page()
     try:
         while (page := finished(anext(pages, None))) is not None:
-            yield from page
+            yield page
     finally:
         finished(pages.aclose())
 
@@ -87,6 +94,21 @@ class State:
     def __getitem__(self, store: Store[Any] | str) -> StateTable[Any]:
         """The table of a store, given by name, or as itself to read its records as their class."""
         return StateTable(self._view[store])
+
+    def to_arrow(self, name: Store[Any] | str, *, closed: bool = False) -> Any:
+        """A `pyarrow.Table` of an entity that the last run recorded, or of a store's `key` and `value`.
+
+        A wide number is a float, with its digits in `<column>_exact`. `closed` adds a store's closed keys.
+        """
+        own = self._engine.schema(name).name if isinstance(name, Store) else name
+        with closing(sheet_of(store_or_entity(own, self.stores, self._engine.notes), "", closed)) as sheet:
+            form = ArrowForm(sheet.columns)
+            batches: list[Any] = []
+            for wanted in sheet.scans():
+                scan = self._view[wanted.store].scan(wanted.prefix, limit=wanted.limit, closed=wanted.closed)
+                for page in _pages(scan):
+                    batches += map(form.batch, sheet.take(wanted, dict(page)))
+            return form.table([*batches, *map(form.batch, sheet.rest())])
 
 
 class StateTable(Generic[V]):

@@ -118,6 +118,10 @@ class Table(Generic[V]):
                 yield zip(keys, presented(self._schema.present_once, values), strict=True)
                 self._check_open()
 
+    async def _closing_blocks(self, keys: list[str]) -> list[int | None]:
+        """For sinks, in a view of a store with `keep_closed`: the block that closed each key, if one has."""
+        return await self._engine.reads.closing_blocks(self._pin, self._schema.index, keys)
+
     async def _version_pages(
         self, key: str, start: int | None, stop: int | None
     ) -> AsyncGenerator[Iterator[tuple[Clock, V | None]]]:

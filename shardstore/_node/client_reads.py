@@ -48,7 +48,7 @@ class ClientReads:
 
     async def read(self, pin: int, store: int, keys: list[str], closed: bool = False) -> list[object]:
         if pin != TIP:
-            return await self._fetch(pin, store, keys, closed)
+            return await self._fetch(pin, store, keys, "get_closed" if closed else "get")
         while self.at_tip.unsettled and self._status.stopped is None:
             self._hurry()  # the node answers a block only once it is synced
             await self._status.progress.wait()
@@ -78,6 +78,9 @@ class ClientReads:
             if scan:
                 self.unpin(scan)
 
+    async def closing_blocks(self, pin: int, store: int, keys: list[str]) -> list[Any]:
+        return await self._fetch(pin, store, keys, "closing_blocks")
+
     async def versions(self, pin: int, store: int, key: str, start: int | None, stop: int | None) -> Versions:
         key = key if len(key) <= KEY_BYTES_MAX else ""  # neither can have been present
         clocks, values, rest = await self.ask("versions", pin, store, key, start, stop)
@@ -91,13 +94,13 @@ class ClientReads:
         _, _, handle = reply
         self.unpin(handle)
 
-    async def _fetch(self, pin: int, store: int, keys: list[str], closed: bool = False) -> list[object]:
+    async def _fetch(self, pin: int, store: int, keys: list[str], verb: str = "get") -> list[object]:
         keys = [key if len(key) <= KEY_BYTES_MAX else "" for key in keys]  # neither can be present
         values: list[object] = []
         count = protocol.GET_KEYS_MAX
         while len(values) < len(keys):
             asked = _fitting(keys[len(values) : len(values) + count])
-            request = ("tip",) if pin == TIP else ("get_closed" if closed else "get", pin)
+            request = ("tip",) if pin == TIP else (verb, pin)
             got = await self.ask(*request, store, asked)
             if pin == PUBLISHED and len(got) < len(keys):
                 return await self._fetch_pinned(store, keys)

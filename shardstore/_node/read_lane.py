@@ -153,6 +153,12 @@ class ReadLane:
         closed = self._engine.layout.schemas[index].store.keep_closed
         return within_reply(await self._engine.reads.read(pin, index, checked_keys(keys), closed))
 
+    async def closing_blocks(self, view: int, store: int, keys: list[Any]) -> list[object]:
+        pin, index, listed = self._handle(view, _View).pin, self._store(store), checked_keys(keys)
+        if not self._engine.layout.schemas[index].store.keep_closed:
+            return [None] * len(listed)
+        return list(await self._engine.reads.closing_blocks(pin, index, listed))
+
     async def versions(
         self, view: int, store: int, key: str, start: int | None, stop: int | None
     ) -> list[object]:

@@ -18,6 +18,7 @@ READS: dict[str, tuple[tuple[type, ...], ...]] = {
     "view": (_INT_OR_NIL,),
     "scan": ((int,), (int,), (str,), _TEXT_OR_NIL, (bool,), _INT_OR_NIL),
     "get_closed": ((int,), (int,), (list,)),
+    "closing_blocks": ((int,), (int,), (list,)),
     "scan_closed": ((int,), (int,), (str,), _TEXT_OR_NIL, (bool,), _INT_OR_NIL),
     "versions": ((int,), (int,), (str,), _INT_OR_NIL, _INT_OR_NIL),
     "page": ((int,),),

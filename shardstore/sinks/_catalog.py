@@ -79,7 +79,7 @@ class Catalog:
         await self._connection.run(f"DELETE FROM {self._tables} WHERE table_name = $1", table)
 
     async def origins(self) -> dict[str, dict[str, Any]]:
-        """By table. Only entities and rebuilt stores have one."""
+        """By table. Only entities have one, and stores that were rebuilt or keep closed windows."""
         connection = self._connection
         if not await self.has_own(self._origins):
             return {}

@@ -80,10 +80,13 @@ class Preparation:
 
     async def _store_table(self, store: Store[Any]) -> SinkTable:
         name, entry = await self._place("store", store.name)
-        table = SinkTable(self._connection, store, name)
+        is_rebuilt = entry is not None and self._is_rebuilt(name, [store])
+        has_own_archive = entry is not None and entry.keep_closed and not is_rebuilt
+        is_backed = store.keep_closed and (not has_own_archive or "backed" in self._origins.get(name, {}))
+        await self._note_origin(name, [store], {"backed": True} if is_backed else {})
+        table = SinkTable(self._connection, store, name, is_backed)
         archives = bool(store.windows) and (self._wanted.keep_closed or store.keep_closed)
-        is_rebuilt = await self._note_origin(name, [store], {}) and entry is not None
-        if archives and (entry is None or is_rebuilt or not entry.keep_closed):
+        if archives and not has_own_archive:
             self.new_archives.append(table)
         same_types = entry is not None and entry[1:3] == (store.policy, store.value_type)
         if entry is not None and not is_rebuilt:
@@ -153,24 +156,27 @@ class Preparation:
             "columns": dict(shape.columns),
             "indexes": list(map(list, layout.indexes)),
         }
-        if is_rebuilt := await self._note_origin(name, layout.stores, origin) and stays:
+        await self._note_origin(name, layout.stores, origin)
+        if is_rebuilt := stays and self._is_rebuilt(name, layout.stores):
             self.rebuilt.append(name)
         if is_rebuilt or not stays or entry is None or entry.value_type != table.value_type:
             keeps_closed = int(layout.window is not None)
             await self._catalog.enter(layout.name, Entry(name, ENTITY_POLICY, table.value_type, keeps_closed))
         return table
 
-    async def _note_origin(self, table: str, stores: Sequence[Store[Any]], origin: dict[str, Any]) -> bool:
-        """Whether one of the stores was rebuilt since the last time."""
+    def _is_rebuilt(self, table: str, stores: Sequence[Store[Any]]) -> bool:
+        known = self._origins.get(table, {}).get("builds", {})
+        return any(known.get(name) != build for name, build in self._builds_of(stores).items())
+
+    def _builds_of(self, stores: Sequence[Store[Any]]) -> dict[str, str]:
+        return {store.name: self._builds[store.name] for store in stores if store.name in self._builds}
+
+    async def _note_origin(self, table: str, stores: Sequence[Store[Any]], origin: dict[str, Any]) -> None:
         former = self._origins.get(table, {})
-        builds = former.get("builds", {}) | {
-            one.name: self._builds[one.name] for one in stores if one.name in self._builds
-        }
-        if builds:
+        if builds := former.get("builds", {}) | self._builds_of(stores):
             origin = origin | {"builds": builds}
         if origin != former:
             await self._catalog.keep_origin(table, origin)
-        return bool(builds != former.get("builds", {}))
 
     def _reference(self, table: str) -> str:
         return self._connection.reference(table)

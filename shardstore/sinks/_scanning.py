@@ -1,6 +1,5 @@
 """Reads a store for a refill, a page at a time."""
 
-import inspect
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -12,9 +11,7 @@ async def pages_of(
     view: View, store: Store[Any], prefix: str, closed: bool
 ) -> AsyncGenerator[dict[str, Any]]:
     """The database's own pages, which it bounds. With `closed`, they have the keys of closed windows too."""
-    table = view[store.name]
-    options = {"closed": True} if closed and "closed" in inspect.signature(table.scan).parameters else {}
-    scan: Any = table.scan(prefix, **options)  # type: ignore[arg-type]
+    scan: Any = view[store.name].scan(prefix, closed=closed)
     async with aclosing(scan.by_page()) as pages:
         async for entries in pages:
             if page := dict(entries):

@@ -24,7 +24,9 @@ _IN_PERIOD = "key >= $1 AND key < $2 AND segment_0 = $3 AND segment_1 = $4"
 class SinkTable:
     COLUMNS = (*KEY_COLUMNS, "closed_at", "partial", "value")  # whatever the store
 
-    def __init__(self, connection: Connection, store: Store[Any], name: str) -> None:
+    def __init__(self, connection: Connection, store: Store[Any], name: str, is_backed: bool) -> None:
+        """`is_backed` says that the table has no closed row that the folder lacks."""
+        self._is_backed = is_backed
         self.store = store
         self.stores = [store]
         self.name = name
@@ -45,7 +47,7 @@ class SinkTable:
                 if self._appends:  # another run may have left more items there
                     await self._delete([key for key, _ in step.entries], f"closed_at = {step.block}")
                 closed = dict(step.entries)
-                await self._upsert(self._batches(closed, closed, step.block))
+                await self._upsert(self._batches(closed, closed, dict.fromkeys(closed, step.block)))
             elif isinstance(step, Restored):
                 await self._delete(step.keys, f"closed_at > {step.block}")
             else:
@@ -60,11 +62,14 @@ class SinkTable:
         else:
             await self._delete(keys.deleted, f"closed_at = {LIVE}")
         present = keys.values.keys() - keys.created
-        await self._upsert(self._batches(present, keys.values, LIVE, changes.items_kept))
-        await self._insert(self._batches(keys.created, keys.values, LIVE))
+        await self._upsert(self._batches(present, keys.values, {}, changes.items_kept))
+        await self._insert(self._batches(keys.created, keys.values, {}))
 
     async def refill(self, view: View, keep_closed: bool) -> None:
         """Events were missed, so the archive is judged by the view's clock: closes and undos alike."""
+        if self._is_backed:
+            await self._connection.run(f"DELETE FROM {self._reference}")
+            return await self._fill(view)
         head = view.clock.number if view.clock else 0
         periods = await self._periods(view.clock) if keep_closed and view.clock else []
         for period, age, keep, is_live in periods:
@@ -78,9 +83,16 @@ class SinkTable:
                 await self._forget(period, only_revived=age > 0)
 
     async def _fill(self, view: View) -> None:
-        async with aclosing(pages_of(view, self.store, "", closed=False)) as pages:
+        store = self.store
+        windowed = tuple(f"{window.segment}:" for window in store.windows if store.keep_closed)
+        async with aclosing(pages_of(view, store, "", closed=bool(windowed))) as pages:
             async for page in pages:
-                await self._insert(self._batches(page, page, LIVE))
+                asked = [key for key in page if key.startswith(windowed)]
+                blocks = await view[store.name]._closing_blocks(asked) if asked else []
+                closed = {key: block for key, block in zip(asked, blocks, strict=True) if block is not None}
+                if not self._is_backed:
+                    await self._delete(list(closed), f"closed_at != {LIVE}")
+                await self._insert(self._batches(page, page, closed))
 
     async def _periods(self, clock: Clock) -> list[tuple[Period, int, int, bool]]:
         """Each period in the table, its age at `clock`, its `keep`, and whether the rows are live."""
@@ -127,7 +139,7 @@ class SinkTable:
         self,
         keys: Collection[str],
         values: Mapping[str, Any],
-        closed_at: int,
+        closed_at: Mapping[str, int],
         items_kept: Mapping[str, int] | None = None,
     ) -> Iterator[Cells]:
         """The rows of these keys. In key order, each page of the index is visited once."""
@@ -140,7 +152,8 @@ class SinkTable:
         for start in range(0, len(ordered), BATCH_ROWS_MAX):
             some = ordered[start : start + BATCH_ROWS_MAX]
             own = list(map(values.__getitem__, some))
-            cells = key_cells(some) | {"closed_at": [closed_at] * len(some), "partial": [0] * len(some)}
+            blocks = [closed_at.get(key, LIVE) for key in some] if closed_at else [LIVE] * len(some)
+            cells = key_cells(some) | {"closed_at": blocks, "partial": [0] * len(some)}
             if self._appends:
                 cells["item"] = items[start : start + BATCH_ROWS_MAX]
                 own = list(map(getitem, own, cells["item"]))

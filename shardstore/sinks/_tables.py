@@ -102,7 +102,8 @@ class SqlTables(Output):
             for table, mark in marks.items()
             if mark.keep_closed and not table.stores[0].keep_closed
         ]
-        if archives and (head is not None or block is not None):
+        has_missed_nothing = self._follows_rebuild and head is not None and head.number == block
+        if archives and (head is not None or block is not None) and not has_missed_nothing:
             details["may_miss_closed_windows"] = archives
             report = log.warning
             text += ". Windows that closed meanwhile are missing or partial until the chain is indexed again"

@@ -94,6 +94,16 @@ def test_an_entity_as_parquet_has_typed_columns_in_the_order_of_its_key(state, t
     }
 
 
+def test_to_arrow_gives_an_entity_or_a_store_at_the_block_that_was_read(state):
+    with shardstore.read(state, block=1) as read:
+        assert read.to_arrow("token")["=usd"].to_pylist() == [-math.inf, None, 1e-30]
+        assert read.to_arrow("name").to_pylist() == [{"text": text, "value": text} for text in sorted(TEXTS)]
+        (_, nine) = read.to_arrow(pipeline["tokens"]).to_pylist()
+        assert (nine["key"], json.loads(nine["value"])["decimals"]) == ("token:9", 6)
+        with pytest.raises(shardstore.InputError, match="no store or entity 'tokn'"):
+            read.to_arrow("tokn")
+
+
 def test_a_store_as_parquet_goes_through_a_pipe_and_takes_a_block_and_a_prefix(state):
     done = piped(state, "volumes", "--format", "parquet", "--block", "1", "--prefix", "twice:")
     assert pyarrow.parquet.read_table(pyarrow.BufferReader(done.stdout)).to_pylist() == [

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 
+import pandas
 import pytest
 
 import shardstore
@@ -16,7 +17,7 @@ from shardstore import Store
 from shardstore._core.schema import Schema
 from shardstore._core.shards.routing import shard_of
 from support.blocks import commit
-from support.commands import environment, python
+from support.commands import cli, environment, python
 from support.nodes import NodeProcess
 from support.paths import EXAMPLES, ROOT
 from support.transfers import write_transfers
@@ -66,9 +67,21 @@ def test_the_readme():
     assert (done.stdout, done.stderr) == (output, "")
 
 
-@pytest.mark.parametrize("page", ["entities", "keys", "pipelines"])
+@pytest.mark.parametrize("page", ["keys", "pipelines"])
 async def test_a_page(page, capsys):
     assert await run_page(page, capsys)
+
+
+async def test_entities_up_to_a_plot_and_files(capsys, tmp_path):
+    frame = (await run_page("entities", capsys))["frame"].astype({"starts_at": "int64"})
+    assert list(frame.starts_at) == list(range(0, 86_400, 3600))
+    assert "1970-01-01T23:00:00" in (tmp_path / "eth.html").read_text(encoding="utf-8")
+    ((script, _),) = snippets("docs/entities.md", "sh")
+    for line in script.splitlines():
+        cli(*shlex.split(line)[1:])
+    assert pandas.read_parquet("candles.parquet").equals(frame)
+    assert list(pandas.read_csv("candles.csv").volume) == list(frame.volume)
+    assert len(pandas.read_parquet("volumes.parquet")) == 25
 
 
 async def test_the_model_and_its_mirror(capsys):

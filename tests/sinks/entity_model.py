@@ -62,13 +62,13 @@ def random_writes(rng, timestamp):
 
 
 def state_after(chain):
-    """Each store's live and closed keys, after blocks of `(timestamp, writes)`."""
+    """Each store's live keys, and closed ones with their blocks, after blocks of `(timestamp, writes)`."""
     live, closed = ({store.name: {} for store in STORES} for _ in range(2))
-    for timestamp, writes in chain:
+    for number, (timestamp, writes) in enumerate(chain, 1):
         for name in ("sums", "marks"):
             for key in [key for key in live[name] if key.startswith("w:")]:
                 if int(key.split(":")[1]) <= timestamp // SECONDS - KEEP:
-                    closed[name][key] = live[name].pop(key)
+                    closed[name][key, number] = live[name].pop(key)
         for name, calls in writes.items():
             held = live[name]
             for call, _, key, *value in calls:
@@ -80,8 +80,13 @@ def state_after(chain):
     return live, closed
 
 
-def rows_after(chain, entity):
+def entries_after(chain, name):
+    """The table of a store, by key and `closed_at`."""
     live, closed = state_after(chain)
+    return {(key, 0): value for key, value in live[name].items()} | closed[name]
+
+
+def rows_after(chain, entity):
     pattern = entity.pattern.replace(":int", "!").split(":")
     classes = {store.name: store.record_type for store in STORES}
     empty = dict.fromkeys(
@@ -91,7 +96,7 @@ def rows_after(chain, entity):
     origins += [(name, [suffix], column) for column, (name, suffix) in entity.columns.items()]
     rows = {}
     for name, suffix, column in origins:
-        for key, value in (live[name] | closed[name]).items():
+        for (key, _), value in entries_after(chain, name).items():
             segments = key.split(":")
             pairs = list(zip(pattern + suffix, segments, strict=False))
             if len(segments) == len(pattern + suffix) and all(a == b or "{" in a for a, b in pairs):

@@ -47,3 +47,30 @@ async def test_only_a_rebuilt_stores_tables_lose_their_closed_rows(target):
     assert await index("bigint", [3, 4], {"rebuilt": "a"}) == [["h:3"], ["h:1", "h:3"]]
     assert await index("bigint", [5, 6], {"rebuilt": "a"}) == [["h:3", "h:5"], ["h:1", "h:3", "h:5"]]
     assert (await index("int64", [7, 8], {"rebuilt": "b"}))[0] == ["h:7"]
+
+
+async def test_an_archive_stays_when_the_store_starts_to_keep_closed_windows(target, tmp_path, caplog):
+    freeing, keeping = (Store("s", "add", windows=[HOUR], keep_closed=keeps) for keeps in (False, True))
+
+    async def index(db, hours):
+        for hour in hours:
+            event = await commit(
+                db, db.head.number + 1 if db.head else 1, hour * 3600, s=[("add", 1, f"h:{hour}", 1)]
+            )
+        return event
+
+    async with (
+        shardstore.open([freeing], tmp_path / "state", undo_blocks=1) as db,
+        sinks.open(target.url, db, keep_closed=True) as sink,
+    ):
+        for hour in (1, 2):
+            await sink.apply(await index(db, [hour]))
+    for hours in ([2, 3, 4], [5, 6, 7]):
+        async with shardstore.open([keeping], tmp_path / "state") as db:
+            await index(db, hours)
+            async with sinks.open(target.url, db):
+                await target.assert_mirrors(db)
+    later = {(f"h:{hour}", hour + 2): 1 for hour in range(3, 7)}
+    assert await target.closed(keeping) == {("h:1", 2): 1, ("h:2", 4): 2, **later}
+    assert await target.query("SELECT max(partial) FROM s") == [(0,)]
+    assert caplog.text.count("lack any window that has closed") == 1 and "may_miss" not in caplog.text

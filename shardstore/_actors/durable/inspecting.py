@@ -117,6 +117,9 @@ class FolderState:
     def pages(self, pin: int, store: int, wanted: KeyRange, closed: bool = False) -> AsyncGenerator[Entries]:
         return self._store(pin, store, KeyRange(wanted.start, wanted.stop)).pages(wanted, closed)
 
+    async def closing_blocks(self, pin: int, store: int, keys: list[str]) -> list[int | None]:
+        return await self._store(pin, store, EVERY_KEY).closing_blocks(keys)
+
     async def versions(self, pin: int, store: int, key: str, start: int | None, stop: int | None) -> Versions:
         return await self._store(pin, store, KeyRange(key, key + "\0")).versions(key, start, stop)
 

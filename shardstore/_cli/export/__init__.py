@@ -121,8 +121,7 @@ class _Export:
             write(batch)
 
     def _pages(self, scan: Wanted) -> AsyncGenerator[Page]:
-        options: Any = {"closed": True} if scan.closed else {}
-        entries: Any = self.view[scan.store].scan(scan.prefix, limit=scan.limit, **options)
+        entries: Any = self.view[scan.store].scan(scan.prefix, limit=scan.limit, closed=scan.closed)
         return cast(AsyncGenerator[Page], entries.by_page())
 
 
