@@ -1,5 +1,6 @@
 """The events of the log: packed from jobs, and read back."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgpack
@@ -8,17 +9,19 @@ from shardstore._core.blocks.chain import clock_to_wire
 from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
 from shardstore._core.shards.periods import Drop
 from shardstore._core.structures import Batch, Changes
+from shardstore._core.wire.olds import packed_olds
 from shardstore._model.clock import Clock
 
 _COMMIT = 0
 _UNDO = 1
-_ARRAY_OF_3, _ARRAY_OF_7, _EMPTY_ARRAY = b"\x93", b"\x97", b"\x90"
+_ARRAY_OF_3, _ARRAY_OF_4, _ARRAY_OF_7, _EMPTY_ARRAY = b"\x93", b"\x94", b"\x97", b"\x90"
 
 
 class LoggedWrites(NamedTuple):
     store: str
     drops: list[Drop]
     batch: Any  # as it was unpacked, and not yet checked
+    olds: bytes | None = None
 
 
 class LoggedCommit(NamedTuple):
@@ -45,7 +48,7 @@ def event_from_wire(wire: Any) -> LoggedEvent:
     if kind == _UNDO:
         return LoggedUndo(seq, epoch, undo_blocks, *rest)
     clock, cursor, by_store = rest
-    writes = [LoggedWrites(store, [Drop(*drop) for drop in drops], batch) for store, drops, batch in by_store]
+    writes = [LoggedWrites(store, [Drop(*drop) for drop in drops], *rest) for store, drops, *rest in by_store]
     return LoggedCommit(seq, epoch, undo_blocks, Clock(*clock), cursor, writes)
 
 
@@ -63,7 +66,7 @@ class EventPacker:
         self._epoch = epoch
         self._undo_blocks = undo_blocks
 
-    def packed(self, job: Job) -> bytes:
+    def packed(self, job: Job, cold_stores: Collection[int]) -> bytes:
         pack, start = self._packer.pack, (job.seq, self._epoch, self._undo_blocks)
         if isinstance(job, UndoJob):
             return bytes(pack((_UNDO, *start, job.to)))
@@ -80,6 +83,12 @@ class EventPacker:
             1 + 2 * len(batches)
         )
         pieces[1::2], pieces[2::2] = map(heads.__getitem__, batches), map(Batch.packed, batches.values())
+        for at, store in enumerate(batches) if cold_stores else ():
+            if store in cold_stores and (
+                olds := packed_olds(job.applied[store], batches[store], store in job.drops)
+            ):
+                pieces[1 + 2 * at] = _ARRAY_OF_4 + heads[store][1:]
+                pieces[2 + 2 * at] += pack(olds)
         return b"".join(pieces)
 
 

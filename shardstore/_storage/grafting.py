@@ -17,6 +17,7 @@ from shardstore._core.blocks.chain import Link
 from shardstore._core.kept.spans import Keeping, Span
 from shardstore._core.schema import schemas_of
 from shardstore._core.shards.ranges import KeyRange
+from shardstore._core.structures import Counts
 from shardstore._model.catalog import Catalog
 from shardstore._model.position import new_epoch, position_text
 from shardstore._storage.base import rows
@@ -152,7 +153,8 @@ class _Plan:
         base.open_to_write(create=not origin.manifest.base)
         gone = [number for name, number in origin.settings.ids.items() if name not in self.origin.names]
         base.discard(space_of(kind, number) for number in gone for kind in rows.SPACES_OF_A_STORE)
-        counts, floors = {}, {}
+        counts: dict[str, list[Counts]] = {}
+        floors: dict[str, int] = {}
         for donor in self._donors:
             if donor is not self.origin:
                 base.write(_copied(donor, settings.ids))
@@ -179,7 +181,7 @@ class _Plan:
             writes = [one for event in (first, *others) for one in event.writes]
             yield packed_commit(LoggedCommit(seq, self.epoch, undo_blocks, first.clock, first.cursor, writes))
 
-    def _mark(self, counts: Any, floors: dict[str, int]) -> Mark:
+    def _mark(self, counts: dict[str, list[Counts]], floors: dict[str, int]) -> Mark:
         assert self.block is not None
         position = position_text(self.epoch, self.start)
         block = Link(self.start, position, self.block.clock, self.block.cursor, self.block.latest)

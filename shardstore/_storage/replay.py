@@ -7,15 +7,16 @@ from typing import NamedTuple
 from shardstore._core.blocks.chain import Chain, Link
 from shardstore._core.blocks.history import Published
 from shardstore._core.kept.archive import Archive
-from shardstore._core.schema import schemas_of
+from shardstore._core.schema import Schema, schemas_of
 from shardstore._core.shards.backed import BackedGroup
 from shardstore._core.shards.cold import Shelf
 from shardstore._core.shards.over_base import OverBase
 from shardstore._core.shards.ranges import KeyRange, Page
 from shardstore._core.structures import Batch, Changes, WriteFailed
 from shardstore._core.wire.batches import Malformed, batch_from_wire, batch_within
+from shardstore._core.wire.olds import known_olds
 from shardstore._model.position import position_text
-from shardstore._storage.events import LoggedCommit
+from shardstore._storage.events import LoggedCommit, LoggedWrites
 from shardstore._storage.layout import damaged
 from shardstore._storage.reader import StateReader
 from shardstore.errors import HistoryError, LimitError
@@ -108,11 +109,7 @@ class Replay:
         drops = {}
         for writes in event.writes if event else ():
             if (schema := self._stores.get(writes.store)) is not None:
-                batch: Batch = (
-                    batch_from_wire(writes.batch, schema, link.number)
-                    if self._wanted == EVERY_KEY
-                    else batch_within(writes.batch, schema, link.number, self._wanted)
-                )
+                batch = self._batch(schema, link.number, writes)
                 if batch or writes.drops:
                     applied[schema.index] = self.over.apply(link.seq, schema.index, batch, writes.drops)
                 if writes.drops:
@@ -120,6 +117,14 @@ class Replay:
         if not self.archive.is_idle:
             self.archive.record(link, parent, applied, drops)
         self.group.publish(link.seq, [link.seq])
+
+    def _batch(self, schema: Schema, number: int, writes: LoggedWrites) -> Batch:
+        if self._wanted != EVERY_KEY:
+            return batch_within(writes.batch, schema, number, self._wanted)
+        batch = batch_from_wire(writes.batch, schema, number)
+        if writes.olds:
+            self.group.residences[schema.index].remember(*known_olds(writes.olds, batch))
+        return batch
 
 
 def surviving_commits(reader: StateReader, seqs: Collection[int]) -> Iterator[LoggedCommit]:

@@ -93,6 +93,9 @@ class LocalBackedShards(LocalShards):
             self.group.tidy()
         return self.group.pressure
 
+    def remember(self, store: int, keys: list[str], values: list[object]) -> None:
+        self.group.residences[store].remember(keys, values)
+
     async def warm(self) -> bool:
         group = self.group
         if (next_up := group.next_to_warm()) is not None:

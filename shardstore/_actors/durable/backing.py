@@ -31,6 +31,9 @@ class BackedShards(Shards, Protocol):
     def tidy(self) -> Pressure:
         """Brings memory within its budget, as far as it can."""
 
+    def remember(self, store: int, keys: list[str], values: list[object]) -> None:
+        """Takes these values at the tip, so that it need not fetch them. No job may be waiting."""
+
     async def warm(self) -> bool:
         """Loads a page of a store that would fit whole. False once there is none."""
 

@@ -50,9 +50,9 @@ class LogWeight:
             self._final_bytes += size
         if is_closing:
             return self._final_bytes / LOG_BYTES_ON_CLOSING
-        if pressure is Pressure.SHORT:
+        if pressure.is_short:
             allowed = 1
-        elif pressure is Pressure.COLD or history.archive.has_history:
+        elif pressure.cold_stores or history.archive.has_history:
             allowed = LOG_BYTES_WHEN_COLD
         else:
             allowed = LOG_BYTES_IN_MEMORY

@@ -53,6 +53,7 @@ class Journal:
         self._settings = settings
         self._weight = weight
         self._shards = shards
+        self._pressure = shards.tidy()
         self._status = status
         self._schemas = schemas
         self._packer = EventPacker([schema.name for schema in schemas], epoch, settings.undo_blocks)
@@ -86,7 +87,7 @@ class Journal:
                 await self._folder.finish(self._writer)
 
     def record(self, job: Job) -> None:
-        packed = self._packer.packed(job)
+        packed = self._packer.packed(job, self._pressure.cold_stores)
         self._events.append(packed)
         self._writes += job.writes
         self._last_seq = job.seq
@@ -155,7 +156,8 @@ class Journal:
     async def _flush_if_due(self, coordinator: Coordinator) -> None:
         """Writers wait if flushes fall behind, or memory and the time to recover would have no bound."""
         while self._status.stopped is None:
-            times_due = self._weight.times_due(coordinator.history, self._shards.tidy(), self._closing)
+            self._pressure = self._shards.tidy()
+            times_due = self._weight.times_due(coordinator.history, self._pressure, self._closing)
             if self.is_flushing and times_due >= flushing.TIMES_DUE_BEFORE_WAITING:
                 await self._flushed.wait()
                 continue

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from shardstore._actors.durable.backing import BackedShards
 from shardstore._actors.durable.flushing import LogWeight
 from shardstore._actors.durable.folder import HeldFolder
-from shardstore._actors.interfaces import Shards
 from shardstore._actors.status import Status
 from shardstore._core.blocks.chain import Chain
 from shardstore._core.blocks.history import History
@@ -15,6 +14,7 @@ from shardstore._core.blocks.queue import QUEUED_BLOCKS_MAX
 from shardstore._core.kept.archive import Archive
 from shardstore._core.schema import schemas_of
 from shardstore._core.wire.batches import Malformed, batch_from_wire
+from shardstore._core.wire.olds import known_olds
 from shardstore._model.catalog import Catalog
 from shardstore._model.position import position_text
 from shardstore._storage.events import LoggedCommit, LoggedEvent
@@ -59,7 +59,7 @@ async def recover(catalog: Catalog, shards: BackedShards, status: Status, folder
 class _Replay:
     """Sends the logged jobs to the shards, with several in flight, and publishes what they have applied."""
 
-    def __init__(self, catalog: Catalog, shards: Shards, status: Status, history: History) -> None:
+    def __init__(self, catalog: Catalog, shards: BackedShards, status: Status, history: History) -> None:
         self.schemas = {schema.name: schema for schema in schemas_of(catalog.stores, limited=False)}
         self._shards = shards
         self._status = status
@@ -72,6 +72,12 @@ class _Replay:
     async def take(self, event: LoggedEvent) -> None:
         goes_on = isinstance(event, LoggedCommit) and event.undo_blocks == self._undo_blocks
         await self.until_in_flight(QUEUED_BLOCKS_MAX if goes_on else 0)
+        if (
+            isinstance(event, LoggedCommit)
+            and self._status.is_fetching
+            and any(one.olds for one in event.writes)
+        ):
+            await self.until_in_flight(0)
         if event.undo_blocks != self._undo_blocks:
             self._undo_blocks = event.undo_blocks
             self._tip.trim(event.undo_blocks)
@@ -91,6 +97,9 @@ class _Replay:
         job.batches = {
             schema.index: batch_from_wire(writes.batch, schema, link.number) for schema, writes in wanted
         }
+        for schema, writes in wanted:
+            if writes.olds:
+                self._shards.remember(schema.index, *known_olds(writes.olds, job.batches[schema.index]))
         job.advance(self._tip, event.undo_blocks)
         self._shards.commit(job, sorted(job.batches), self)
 

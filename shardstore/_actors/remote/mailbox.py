@@ -28,7 +28,7 @@ class Mailbox(ABC):
 
     def __init__(self, number: int, status: Status) -> None:
         self.number = number
-        self.pressure = 0  # on the shard's memory, as of its last reply
+        self.pressure: Any = None  # on the shard's memory, as of its last reply
         self._status = status
         self._unanswered: deque[tuple[OnReply | None, int]] = deque()
         self._published = 0

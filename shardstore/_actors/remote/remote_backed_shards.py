@@ -29,17 +29,18 @@ class RemoteBackedShards(RemoteShards):
             rest: KeyRange | None = KeyRange()
             while rest is not None:
                 keys, values, rest = await backing.call(base.shelf(schema.name).page, rest, WARMED_PAGE_KEYS)
-                await self.reads.ask(
-                    "load",
-                    {
-                        shard: (schema.index, [keys[at] for at in places], [values[at] for at in places])
-                        for shard, places in places_by_shard(keys, schema.seed, count).items()
-                    },
-                )
+                await self.reads.ask("load", self._shares(schema.index, keys, values))
 
     def tidy(self) -> Pressure:
         """Each shard does that after every message."""
-        return Pressure(max([mailbox.pressure for mailbox in self._mailboxes]))
+        each = [Pressure(*mailbox.pressure) for mailbox in self._mailboxes]
+        return Pressure(
+            list({store for own in each for store in own.cold_stores}), any(own.is_short for own in each)
+        )
+
+    def remember(self, store: int, keys: list[str], values: list[object]) -> None:
+        for shard, share in self._shares(store, keys, values).items():
+            self._mailboxes[shard].send(None, "remember", *share)
 
     async def warm(self) -> bool:
         return any(await self._ask_each("warm"))
@@ -55,7 +56,14 @@ class RemoteBackedShards(RemoteShards):
     def end_flush(self) -> None:
         self._tell_all("end_flush")
         for mailbox in self._mailboxes:
-            mailbox.pressure = min(mailbox.pressure, Pressure.COLD)
+            mailbox.pressure = Pressure(*mailbox.pressure)._replace(is_short=False)
+
+    def _shares(self, store: int, keys: list[str], values: list[object]) -> dict[int, tuple[object, ...]]:
+        spread = places_by_shard(keys, self._schemas[store].seed, len(self._mailboxes))
+        return {
+            shard: (store, [keys[at] for at in places], [values[at] for at in places])
+            for shard, places in spread.items()
+        }
 
     async def _flushing_page(self, shard: int, pin: int, store: int, wanted: KeyRange, count: int) -> Page:
         ((keys, values, rest),) = await self.reads.ask("flushing_page", {shard: (pin, store, wanted, count)})

@@ -39,11 +39,11 @@ class ShardHost:
         try:
             result = getattr(self, method)(*arguments)
         except (StateError, UnavailableError) as error:
-            return pack([0, None, [isinstance(error, StateError), str(error)]])
+            return pack([None, None, [isinstance(error, StateError), str(error)]])
         if isinstance(self._group, BackedGroup):
             self._group.tidy()
-            return pack([int(self._group.pressure), result, None])
-        return pack([0, result, None])
+            return pack([self._group.pressure, result, None])
+        return pack([None, result, None])
 
     def answer_all(self, call: int, messages: list[bytes]) -> list[bytes]:
         """For Dask, which may repeat a call, or restart a lost actor empty."""
@@ -116,6 +116,9 @@ class ShardHost:
 
     def page(self, pin: int, store: int, wanted: list[Any], count: int) -> Page:
         return (self._over or self._group).page(pin, store, KeyRange(*wanted), count)
+
+    def remember(self, store: int, keys: list[str], values: list[object]) -> None:
+        self._backed.residences[store].remember(keys, values)
 
     def warm(self) -> bool:
         return self._over is not None and self._over.warm()

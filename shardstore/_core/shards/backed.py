@@ -1,8 +1,8 @@
 """A group of shards whose final keys are in a base, so that memory need not hold them all."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum
 from itertools import chain
+from typing import NamedTuple
 
 from shardstore._core.schema import Schema
 from shardstore._core.shards import ledger
@@ -21,10 +21,11 @@ _COLD_KEYS_SUMMED_MAX = 200_000  # an error must not wait for a scan of the whol
 _PAGE_BYTES_MAX = 1 << 20
 
 
-class Pressure(IntEnum):
-    WHOLE = 0  # every key is in memory
-    COLD = 1
-    SHORT = 2  # over its budget, and only a flush can free more
+class Pressure(NamedTuple):
+    """The stores that have keys outside memory; and whether it is over budget until the next flush."""
+
+    cold_stores: Sequence[int] = ()
+    is_short: bool = False
 
 
 class BackedGroup(ShardGroup):
@@ -33,7 +34,7 @@ class BackedGroup(ShardGroup):
     def __init__(self, schemas: list[Schema], shards: int, budget: int | None) -> None:
         super().__init__(schemas, shards)
         self.residences = list(map(Residence, schemas, self.maps, self._periods))
-        self.pressure = Pressure.WHOLE
+        self.pressure = Pressure()
         self.flushes = 0
         self.has_budget = budget is not None
         self._budget = budget
@@ -149,7 +150,7 @@ class BackedGroup(ShardGroup):
         if self._budget is None:
             return
         sizes = [residence.memory() for residence in self.residences]
-        used, is_short = sum(sizes), self.pressure is Pressure.SHORT and self._tidy_above > self._budget
+        used, is_short = sum(sizes), self.pressure.is_short and self._tidy_above > self._budget
         if used > self._tidy_above:
             self._has_evicted, is_short = True, False
             goal = self._budget - min(self._budget // 8, _EVICTED_AT_ONCE_MAX)
@@ -169,8 +170,9 @@ class BackedGroup(ShardGroup):
                     break
             # What cannot leave must grow by a share before it is looked through again.
             self._tidy_above = self._budget if used <= self._budget else used + used // 8
-        is_cold = any(maps.outside_keys for maps in self.maps)
-        self.pressure = Pressure.SHORT if is_short else Pressure.COLD if is_cold else Pressure.WHOLE
+        self.pressure = Pressure(
+            [store for store, maps in enumerate(self.maps) if maps.outside_keys], is_short
+        )
 
     def next_to_warm(self) -> tuple[int, KeyRange] | None:
         """The smallest store that would fit whole, and what is still to be read of it."""

@@ -91,11 +91,13 @@ class Residence:
             self.maps.recall(tuple(keys), tuple(values))
 
     def remember(self, keys: list[str], values: list[object]) -> None:
-        """`recall`, for a read: a key that the base lacks need not be looked for again either."""
+        """`recall`, for values at the tip. A key without one need not be looked for again either."""
         self.recall(keys, values)
-        for key, value in zip(keys, values, strict=True):
-            if value is None and len(key) <= _BARE_KEY_CHARACTERS_MAX:
-                self.absent.add(key)
+        if self.maps.outside_keys:
+            pairs = zip(keys, values, strict=True)
+            self.absent.update(
+                [key for key, one in pairs if one is None and len(key) <= _BARE_KEY_CHARACTERS_MAX]
+            )
 
     def evict(self, wanted: int, steps: list[Changes]) -> None:
         """`steps` are all that are not yet settled."""
