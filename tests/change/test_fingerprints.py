@@ -208,10 +208,10 @@ EDITS = [
 ]
 # The same under Python 3.11 to 3.14. If these must change, so must the scheme's number in the record.
 PINNED = {
-    "fees": "daebef198bf12b6f7a6625c6fad4e7a3",
-    "trades": "d8f3a81ee3d3f6cfbf8278b31c523296",
-    "others": "cf8c8b1396948544b6a685beacd559af",
-    "counts": "5d095a6e7b7c827a33fef196a89b738f",
+    "fees": "a09232f7f8855e2e686eb5d1aa03d34f",
+    "trades": "aab360b551fbdf090c7bc1537f44f9cd",
+    "others": "c1306883f72b67db2fa16614e8b31ce5",
+    "counts": "95476eb26f495b60143be2c83031c434",
 }
 
 
@@ -329,6 +329,47 @@ def test_closures_that_share_their_code_are_told_apart():
 
     assert with_value([adding(1), adding(2)]) == with_value([adding(1), adding(2)])
     assert with_value([adding(1), adding(2)]) != with_value([adding(2), adding(1)])
+
+
+def test_a_handler_is_found_inside_any_decorator(tmp_path):
+    text = """
+import contextlib, functools, shardstore, unittest.mock
+class Logged:
+    def __init__(self, function): self.function = function
+    def __call__(self, out): return self.function(out)
+@functools.singledispatch
+def dispatched(value): return 0
+dispatched.register(int, lambda value: {0})
+@functools.cache
+@contextlib.contextmanager
+def managed(): yield {0}
+pipeline = shardstore.Pipeline()
+pipeline.store(name="a")(Logged(lambda out: {0}))
+pipeline.store(name="b")(lambda out: dispatched(0))
+pipeline.store(name="c")(lambda out: managed())
+"""
+    one, same, two = (of_stores(load(tmp_path / "p", indexer=text.format(number))) for number in (1, 1, 2))
+    assert one == same and all(one[name] != two[name] for name in "abc")
+
+
+def test_a_long_chain_of_branches_is_no_obstacle(tmp_path):
+    text = "import shardstore\npipeline = shardstore.Pipeline()\n@pipeline.store()\ndef s(events, out):\n"
+    text += " if events: pass\n" + " elif events: pass\n" * 600 + " else: out.add(0, 'k', {})"
+    one, two = (of_stores(load(tmp_path / "p", indexer=text.format(number))) for number in (1, 2))
+    assert one != two
+
+
+def test_a_table_that_many_handlers_name_is_read_once():
+    class Table(dict):
+        def items(self):
+            reads.append(self)
+            return super().items()
+
+    Table.__module__, reads, pipeline = "collections", [], Pipeline()
+    table = Table(a=1)
+    for name in "abc":
+        pipeline.store(name=name)(lambda out: table)
+    assert len(set(of_stores(pipeline).values())) == len(reads) == 1
 
 
 def test_code_without_source_counts_by_name():

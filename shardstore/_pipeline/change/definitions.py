@@ -1,30 +1,17 @@
-"""Finds the source of a function or class that is loaded, and tells the user's code from libraries."""
+"""Finds the source of a function or class that is loaded."""
 
 import ast
 import linecache
 import os
-import sysconfig
 import tokenize
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 
-import shardstore
 from shardstore._pipeline.change.syntax import Function, Syntax, class_text, function_syntax
-
-_INSTALLED = {"site-packages", "dist-packages"}
-
-
-@cache
-def is_library_file(filename: str) -> bool:
-    if filename.startswith("<"):
-        return filename.startswith("<frozen ")
-    folders = [sysconfig.get_path("stdlib"), os.path.dirname(os.__file__), *shardstore.__path__]
-    is_in_folder = filename.startswith(tuple(folder + os.sep for folder in folders))
-    return is_in_folder or not _INSTALLED.isdisjoint(filename.split(os.sep))
 
 
 class _File:
@@ -38,7 +25,7 @@ class _File:
                     node
                 ]
         self._codes: dict[str, list[CodeType]] = defaultdict(list)
-        for code in _nested(compile(self._tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)):
+        for code in _nested(compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)):
             self._codes[code.co_name].append(code)
 
     def twin_of(self, loaded: CodeType) -> CodeType | None:
@@ -106,7 +93,7 @@ def _parsed(text: str) -> _File:
     with warnings.catch_warnings(action="ignore"):  # the import has given them
         try:
             return _File(text)
-        except (SyntaxError, ValueError):
+        except (SyntaxError, ValueError, RecursionError):
             return _File("")
 
 
@@ -145,8 +132,10 @@ def _spanned(node: Function, code: CodeType) -> int:
 
 
 def _definitions(scope: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef]:
-    for node in ast.iter_child_nodes(scope):
+    pending = list(ast.iter_child_nodes(scope))
+    while pending:
+        node = pending.pop()
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             yield node
         elif not isinstance(node, ast.expr):
-            yield from _definitions(node)
+            pending += ast.iter_child_nodes(node)

@@ -21,7 +21,8 @@ from typing import Any
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store, described
 from shardstore._model.window import Window
-from shardstore._pipeline.change.definitions import class_texts, is_library_file, syntax_of
+from shardstore._pipeline.change.definitions import class_texts, syntax_of
+from shardstore._pipeline.change.ownership import User, library_name, package_of
 from shardstore._pipeline.change.syntax import Dotted, Import
 from shardstore._pipeline.evm_side import evm_side
 
@@ -54,10 +55,13 @@ _ROLES = {
     Clock: ["number", "timestamp", "id", "parent_id"],
 }
 
+DataTexts = dict[tuple[int, str | None, str], tuple[object, str]]
+"""Shared by the digests of one moment, so that a large table that many handlers name is read once."""
 
-def digest_of(*values: object) -> str:
+
+def digest_of(*values: object, data: DataTexts | None = None) -> str:
     """Equal in every process that has the same code and data. The first value tells whose code counts."""
-    return _Description(values[0]).digest(values)
+    return _Description(User(values[0]), {} if data is None else data).digest(values)
 
 
 def _hashed(parts: Iterable[str]) -> str:
@@ -67,11 +71,10 @@ def _hashed(parts: Iterable[str]) -> str:
 class _Description:
     """A function or class is described once, and stands elsewhere as its number, so cycles end."""
 
-    def __init__(self, handler: Any) -> None:
-        while isinstance(handler, functools.partial):
-            handler = handler.func
-        # A project may be installed like a library, and stays the user's.
-        self._own_package = _package(getattr(handler, "__module__", None))
+    def __init__(self, user: User, data: DataTexts) -> None:
+        self._user = user
+        self._data = data
+        self._own_texts = 0  # how many were used that hold only in this description
         self._definitions: list[FunctionType | type] = []
         self._known: dict[int, tuple[object, str]] = {}  # it holds each object, so that no id is reused
         self._files: dict[object, str] = {}
@@ -83,32 +86,6 @@ class _Description:
         for one in self._definitions:  # which grows meanwhile
             parts.append(_hashed(self._class(one) if isinstance(one, type) else self._function(one)))
         return _hashed(parts)
-
-    def _is_users(self, module: object, filename: object) -> bool:
-        if not isinstance(filename, str):
-            return False
-        is_own = _package(module) == self._own_package and self._own_package not in sys.stdlib_module_names
-        return (is_own and self._own_package != "shardstore") or not is_library_file(filename)
-
-    def _is_users_module(self, value: object) -> bool:
-        if not issubclass(type(value), ModuleType):
-            return False
-        names = vars(value)
-        return self._is_users(
-            names.get("__name__"), names.get("__file__") or next(iter(names.get("__path__", ())), None)
-        )
-
-    def _is_users_definition(self, value: object) -> bool:
-        if type(value) is FunctionType:
-            return self._is_users(value.__globals__.get("__name__"), value.__code__.co_filename)
-        if not isinstance(value, type):
-            return False
-        if _package(value.__module__) in sys.stdlib_module_names and not hasattr(
-            value, "__dataclass_fields__"
-        ):
-            return False
-        home = sys.modules.get(value.__module__)
-        return home is None or value.__module__ == "__main__" or self._is_users_module(home)
 
     # Values.
 
@@ -125,28 +102,37 @@ class _Description:
             return hex(value)
         if value is None or kind in (bool, float, complex, bytes):
             return ascii(value)
-        if id(value) not in self._known:
-            if self._depth >= _DEPTH_MAX:
-                return "deep"
-            self._known[id(value)] = value, "cycle"
-            self._depth += 1
-            self._known[id(value)] = value, _hashed(self._parts(value))
-            self._depth -= 1
-        return self._known[id(value)][1]
+        if known := self._data.get(key := (id(value), self._user.package, self._folder)):
+            return known[1]
+        if id(value) in self._known or self._depth >= _DEPTH_MAX:
+            self._own_texts += 1
+            return self._known.get(id(value), (None, "deep"))[1]
+        self._known[id(value)], own_texts = (value, "cycle"), self._own_texts
+        self._depth += 1
+        try:
+            text = _hashed(self._parts(value))
+        except Exception:  # a container of the user's may refuse to be read, and then counts by name
+            text = ""
+        self._depth -= 1
+        self._known[id(value)] = value, text
+        if own_texts == self._own_texts:
+            self._data[key] = self._known.pop(id(value))
+        return text
 
     def _parts(self, value: Any) -> Iterator[str]:
         kind = type(value)
         if kind is FunctionType or issubclass(kind, type):
-            if self._is_users_definition(value):
+            if self._user.owns(value):
                 self._definitions.append(value)
+                self._own_texts += 1
                 yield f"definition {len(self._definitions)}"
             else:
-                yield _library_name(value)
+                yield library_name(value)
                 yield from self._wrapped(value)
         elif issubclass(kind, ModuleType):
-            yield from self._namespace(vars(value)) if self._is_users_module(value) else [value.__name__]
+            yield from self._namespace(vars(value)) if self._user.owns_module(value) else [value.__name__]
         else:
-            if self._is_users_definition(kind):
+            if self._user.owns(kind):
                 yield self._text(kind)
             yield from self._contents(value, kind)
 
@@ -176,11 +162,12 @@ class _Description:
             yield from self._namespace(vars(value))
         elif kind.__module__.startswith("shardstore.evm"):
             yield self._text(evm_side().plain_form(value))
-        elif dataclasses.is_dataclass(kind) and self._is_users_definition(kind):
+        elif dataclasses.is_dataclass(kind) and self._user.owns(kind):
             yield from (self._text(getattr(value, one.name, None)) for one in dataclasses.fields(kind))
         elif kind is BuiltinMethodType:
-            yield value.__name__.removeprefix("openssl_")
-            yield "" if isinstance(value.__self__, ModuleType | None) else self._text(value.__self__)
+            yield library_name(value)
+            if not isinstance(value.__self__, ModuleType | None):
+                yield self._text(value.__self__)
         else:
             yield from self._wrapped(value)
 
@@ -188,17 +175,30 @@ class _Description:
         """An order for a set, in which no definition's number plays a part."""
         if type(member) in (str, int):
             return self._text(member)
-        apart = _Description(None)
+        apart = _Description(self._user, self._data)
         apart._depth = self._depth
         text = apart._text(member)
         return text + "".join(one.__qualname__ for one in apart._definitions)
 
-    def _wrapped(self, value: object) -> Iterator[str]:
-        """What a library's decorator holds. Looking for it runs none of the object's code."""
-        for name in ("__wrapped__", "registry"):
-            found = inspect.getattr_static(value, name, None)
-            if type(found) in (FunctionType, MappingProxyType) or (name == "__wrapped__" and callable(found)):
-                yield self._text(found)
+    def _wrapped(self, value: Any) -> Iterator[str]:
+        """The user's code that a decorator holds. Looking runs none of the object's."""
+        held: list[Any] = []
+        with suppress(AttributeError):
+            attributes = object.__getattribute__(value, "__dict__")
+            if callable(value) and type(attributes) is dict:
+                held += [one for name, one in attributes.items() if not name.startswith("__annotate")]
+        if type(value) is FunctionType:
+            held += [
+                one for table in held if type(table) is MappingProxyType for one in table.values()
+            ]  # singledispatch
+            for cell in value.__closure__ or ():
+                with suppress(ValueError):  # it may be empty
+                    held.append(cell.cell_contents)
+        inner = inspect.getattr_static(value, "__wrapped__", None)
+        for one in dict.fromkeys(one for one in held if type(one) is FunctionType and self._user.owns(one)):
+            yield self._text(one)
+        if callable(inner) and not self._user.owns(inner):
+            yield from self._wrapped(inner)
 
     def _namespace(self, names: dict[str, Any]) -> Iterator[str]:
         for name in sorted(
@@ -232,7 +232,7 @@ class _Description:
     def _named(self, dotted: Dotted, value: object) -> Iterator[str]:
         """Of one of the user's modules, only the member that is named counts."""
         for attribute in dotted[1:]:
-            if self._is_users_module(value):
+            if self._user.owns_module(value):
                 value = _MISSING if _is_dunder(attribute) else vars(value).get(attribute, _MISSING)
         if value is not _MISSING:
             yield f"{'.'.join(dotted)}={self._text(value)}"
@@ -241,11 +241,11 @@ class _Description:
         """An import inside a function is made now, if it is of the user's code. The handler would make it."""
         try:
             name = importlib.util.resolve_name("." * statement.level + statement.module, package)
-            top = _package(name)
+            top = package_of(name)
             spec = None if top in sys.modules else importlib.util.find_spec(top)
             place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
             if top in sys.stdlib_module_names or not (
-                self._is_users(top, place) or self._is_users_module(sys.modules.get(top))
+                self._user.owns_file(top, place) or self._user.owns_module(sys.modules.get(top))
             ):
                 return _MISSING
             module = __import__(name, fromlist=[statement.member or "__name__"])
@@ -261,7 +261,7 @@ class _Description:
             sys.modules.get(kind.__module__), "__file__", None
         )
         yield from class_texts(kind, filename) if filename else ()
-        yield self._text([base for base in kind.__mro__[1:] if self._is_users_definition(base)])
+        yield self._text([base for base in kind.__mro__[1:] if self._user.owns(base)])
         fields = dict.fromkeys(getattr(kind, "_fields", ())) if issubclass(kind, tuple) else {}
         if fields:
             yield self._text([list(fields), getattr(kind, "_field_defaults", None)])
@@ -276,9 +276,7 @@ class _Description:
             is_special = (name.startswith("_") and name.endswith("_")) or name in _SET_BY_PYTHON
             inner = next((getattr(member, role) for role in _ROLES.get(type(member), ())), member)
             if type(inner) is FunctionType:
-                counts = self._is_users_definition(inner) and not inner.__code__.co_filename.startswith(
-                    "<string"
-                )
+                counts = self._user.owns(inner) and not inner.__code__.co_filename.startswith("<string")
                 counts = (counts and not name.startswith("__annotate")) or not name.startswith("_")
             else:
                 counts = not is_special and name not in fields
@@ -286,18 +284,5 @@ class _Description:
                 yield f"{name}={self._text(member)}"
 
 
-def _package(module: object) -> str:
-    return module.partition(".")[0] if isinstance(module, str) else ""
-
-
 def _is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
-
-
-def _library_name(value: Any) -> str:
-    """Libraries move their definitions between private modules, and Python's own between Python and C."""
-    if type(value) is FunctionType:  # `functools.wraps` lends it another's names
-        package, name = _package(value.__globals__.get("__name__")), value.__code__.co_name
-    else:
-        package, name = _package(value.__module__), value.__name__
-    return name if package in sys.stdlib_module_names else f"{package}.{name}"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from shardstore._model.store import described
-from shardstore._pipeline.change.describing import digest_of
+from shardstore._pipeline.change.describing import DataTexts, digest_of
 from shardstore._pipeline.graph import Step, upstream_of
 
 
@@ -29,10 +29,11 @@ class Selection(NamedTuple):
 def fingerprints_of(steps: list[Step], known: dict[str, str]) -> Fingerprints:
     """`known` keeps each module's, since a run may change the data that handlers name."""
     chained: dict[str, str] = {}
+    data: DataTexts = {}
     for step in steps:
         name = step.module.name
         if name not in known:
-            known[name] = _own(step)
+            known[name] = _own(step, data)
         chained[name] = digest_of(known[name], {one: chained.get(one) for one in step.inputs})
     stores = {step.module.name: chained[step.module.name] for step in steps if step.module.store is not None}
     return Fingerprints({name: known[name] for name in chained}, stores)
@@ -45,9 +46,9 @@ def changed_modules(
     return [name for name in names if old.modules.get(name) != new.modules[name]]
 
 
-def _own(step: Step) -> str:
+def _own(step: Step, data: DataTexts) -> str:
     module, store = step.module, step.module.store
     if store is None:
-        return digest_of(module.function, module.version)
+        return digest_of(module.function, module.version, data=data)
     windows = sorted(store.windows, key=lambda window: window.segment)
-    return digest_of(module.function, module.version, described(store), windows)
+    return digest_of(module.function, module.version, described(store), windows, data=data)

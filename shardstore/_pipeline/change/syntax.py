@@ -1,7 +1,7 @@
 """A definition's syntax, in a form that no comment, layout, docstring or Python version changes."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -32,8 +32,8 @@ class Syntax(NamedTuple):
 def function_syntax(node: Function) -> Syntax:
     """Without its name and decorators: what those decide is found in the function as it was made."""
     body = node.body if isinstance(node.body, list) else [node.body]
-    parts = [one for statement in body for one in _walk(statement)]
-    names = {dotted for statement in body for dotted in _free(statement, frozenset())}
+    parts = [one for statement in body for one in ast.walk(statement)]
+    names = set(_free(body))
     imported = {
         (one, dotted)
         for part in parts
@@ -52,21 +52,33 @@ def class_text(node: ast.ClassDef) -> str:
     return _text([node.bases, node.keywords, body], True)
 
 
-def _text(value: object, in_class: bool) -> str:
-    """An annotation counts only in a class, where it makes a field."""
-    if isinstance(value, list):
-        return "[" + ",".join([_text(one, in_class) for one in value if not _is_idle(one, in_class)]) + "]"
-    if not isinstance(value, ast.AST):
-        return hex(value) if type(value) is int else ascii(value)
-    node = _plainest(value, in_class)
-    in_class = isinstance(node, ast.ClassDef) or (in_class and not isinstance(node, _FUNCTIONS))
-    fields = [
-        f"{name}={_text(field, in_class)}"
-        for name, field in sorted(ast.iter_fields(node))
-        # A later Python adds fields, which are empty in code that an earlier one can read.
-        if field is not None and field != [] and name not in _WITHOUT_EFFECT
-    ]
-    return f"{type(node).__name__}({','.join(fields)})"
+def _text(root: object, in_class: bool) -> str:
+    """An annotation counts only in a class, where it makes a field.
+
+    None of the walks here recurses, since a long `elif` chain nests deeper than Python's stack.
+    """
+    words, pending = [], [(root, in_class)]
+    while pending:
+        value, in_class = pending.pop()
+        if isinstance(value, list):
+            parts = [one for one in value if not _is_idle(one, in_class)]
+            words.append(f"[{len(parts)}]")
+        elif isinstance(value, ast.AST):
+            node = _plainest(value, in_class)
+            in_class = isinstance(node, ast.ClassDef) or (in_class and not isinstance(node, _FUNCTIONS))
+            fields = {
+                name: field
+                for name, field in sorted(ast.iter_fields(node))
+                # A later Python adds fields, which are empty in code that an earlier one can read.
+                if field is not None and field != [] and name not in _WITHOUT_EFFECT
+            }
+            parts = list(fields.values())
+            words.append(f"{type(node).__name__}({','.join(fields)})")
+        else:
+            parts = []
+            words.append(hex(value) if type(value) is int else ascii(value))
+        pending += [(part, in_class) for part in reversed(parts)]
+    return " ".join(words)
 
 
 def _is_idle(node: object, in_class: bool) -> bool:
@@ -107,32 +119,26 @@ def _children(node: ast.AST) -> Iterator[ast.AST]:
             )
 
 
-def _walk(node: ast.AST) -> Iterator[ast.AST]:
-    yield node
-    for child in _children(node):
-        yield from _walk(child)
-
-
-def _free(node: ast.AST, bound: frozenset[str]) -> Iterator[Dotted]:
+def _free(statements: Sequence[ast.AST]) -> Iterator[Dotted]:
     """The bytecode would tell this too, but what it leaves out and inlines differs between versions."""
-    attributes: list[str] = []
-    while isinstance(node, ast.Attribute):
-        attributes.insert(0, node.attr)
-        node = node.value
-    if isinstance(node, ast.Name):
-        if node.id not in bound:
+    pending = [(node, frozenset[str]()) for node in statements]
+    while pending:
+        node, bound = pending.pop()
+        attributes: list[str] = []
+        while isinstance(node, ast.Attribute):
+            attributes.insert(0, node.attr)
+            node = node.value
+        if isinstance(node, ast.Name) and node.id not in bound:
             yield (node.id, *attributes)
-        return
-    outside: list[ast.AST] = []  # evaluated before the inner scope begins
-    inner = bound
-    if isinstance(node, _FUNCTIONS):
-        outside, inner = [node.args, *getattr(node, "decorator_list", ())], bound | _bound_in(node)
-    elif isinstance(node, _COMPREHENSIONS):
-        targets = [part for one in node.generators for part in ast.walk(one.target)]
-        yield from _free(node.generators[0].iter, bound)
-        inner = bound | {part.id for part in targets if isinstance(part, ast.Name)}
-    for child in _children(node):
-        yield from _free(child, bound if child in outside else inner)
+        outside: list[ast.AST] = []  # evaluated before the inner scope begins
+        inner = bound
+        if isinstance(node, _FUNCTIONS):
+            outside, inner = [node.args, *getattr(node, "decorator_list", ())], bound | _bound_in(node)
+        elif isinstance(node, _COMPREHENSIONS):
+            targets = [part for one in node.generators for part in ast.walk(one.target)]
+            pending.append((node.generators[0].iter, bound))
+            inner = bound | {part.id for part in targets if isinstance(part, ast.Name)}
+        pending += [(child, bound if child in outside else inner) for child in _children(node)]
 
 
 def _bound_in(function: Function) -> frozenset[str]:
