@@ -21,7 +21,7 @@ LAYERS = [
     "_api",
     "_pipeline",
 ]
-LAYERS += ["evm", "sinks", "_node", "_cli"]
+LAYERS += ["evm", "sinks", "testing", "_node", "_cli"]
 
 
 def imports(layer):
@@ -48,7 +48,7 @@ def test_a_layer_imports_only_those_below_it(layer):
     below = LAYERS[: LAYERS.index(layer) + 1]
     if layer in ("evm", "sinks"):
         below = [layer, "_model", "_omissions", "_system", *shardstore.__all__, None]
-    elif layer in ("_node", "_cli"):
+    elif layer in ("testing", "_node", "_cli"):
         below += [*shardstore.__all__, None]
     for file, (top, *rest) in imports(layer):
         if top == "shardstore":
