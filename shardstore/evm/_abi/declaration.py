@@ -18,7 +18,7 @@ _DIMENSIONS = r"(?:\[[0-9]{0,6}\])*"
 _EVENT = re.compile(rf"(?:event )?({_NAME}) ?\((.*)\) ?(anonymous)? ?;?")
 _PARAMETER = re.compile(
     rf"(?:(?:tuple)?\((?P<components>.*)\)|(?P<base>{_NAME})(?: payable)?) ?(?P<dimensions>{_DIMENSIONS})"
-    rf" ?(?P<indexed>\bindexed\b)? ?(?P<name>\b{_NAME}|\${_NAME})?"
+    rf" ?(?P<indexed>\bindexed\b)? ?(?P<name>\b{_NAME}|\$[A-Za-z0-9_$]*)?"
 )
 _TYPE = re.compile(rf"({_NAME})({_DIMENSIONS})")
 _ALIASES = {
