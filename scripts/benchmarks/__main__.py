@@ -21,6 +21,7 @@ from benchmarks import (
     node,
     past_memory,
     reads,
+    rebuilding,
     sink_rates,
     writes,
 )
@@ -45,6 +46,7 @@ SECTIONS = {
     "decoding": decoding.events,
     "children": children.more_children,
     "calls": calls.overlapping_calls,
+    "rebuild": rebuilding.adding_a_store,
     "whole-job": against_the_release,
     "sinks": sink_rates.writing_and_filling,
 }

@@ -15,7 +15,9 @@ from shardstore._cli.terminal import printable_lines, without_keys
 
 # Imported when asked for, so that `get` does not pay for what `serve` needs.
 _MODULES = {
+    "init": "init",
     "run": "run",
+    "dev": "dev",
     "serve": "serve",
     "get": "queries",
     "scan": "queries",
@@ -83,10 +85,14 @@ def _prepare_stdout() -> None:
 
 
 def main() -> None:
+    run_as_program(commands, "shardstore")
+
+
+def run_as_program(command: click.Command, name: str) -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _prepare_stdout()
     try:
-        sys.exit(commands(prog_name="shardstore", standalone_mode=False))
+        sys.exit(command(prog_name=name, standalone_mode=False))
     except click.ClickException as error:
         error.show(usage := io.StringIO())  # it may quote an argument, such as a file's name
         click.echo(printable_lines(without_keys(usage.getvalue())), err=True, nl=False)

@@ -20,6 +20,7 @@ from shardstore._model.sources import FileSource
 from shardstore._model.store import Store
 from shardstore._model.values.value_types import NUMBER_TYPES
 from shardstore._pipeline.runner import Run, RunResult
+from shardstore._pipeline.sources import Source
 from shardstore._system.log import logger
 
 _LOG_SECONDS = 10
@@ -28,7 +29,7 @@ _VALUE_CHARACTERS = 48
 
 
 @asynccontextmanager
-async def showing_progress(db: Database, run: Run, source: object) -> AsyncIterator[None]:
+async def showing_progress(db: Database, run: Run, source: Source) -> AsyncIterator[Source]:
     """A bar on a terminal, and otherwise a log line now and then."""
     console, started = Console(stderr=True), time.monotonic()
 
@@ -48,11 +49,11 @@ async def showing_progress(db: Database, run: Run, source: object) -> AsyncItera
 
     if console.is_terminal:
         with Live(console=console, get_renderable=bar, transient=True, redirect_stdout=False):
-            yield
+            yield source
         return
     logging = asyncio.create_task(log_progress())
     try:
-        yield
+        yield source
     finally:
         logging.cancel()
 

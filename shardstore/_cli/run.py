@@ -13,7 +13,7 @@ from rich.console import Console
 import shardstore
 from shardstore._api.database import Database
 from shardstore._api.opening import DEFAULT_SHARDS
-from shardstore._cli.change_flags import change_flags
+from shardstore._cli.change_flags import change_flags, check_change_flags
 from shardstore._cli.deltas import check_deltas_file, open_deltas
 from shardstore._cli.memory_flag import memory_option
 from shardstore._cli.progress import print_summary, showing_progress
@@ -24,6 +24,7 @@ from shardstore._cli.source_flags import source_flags, source_options
 from shardstore._cli.terminal import say
 from shardstore._core.shards.routing import SHARDS_MAX
 from shardstore._node.outputs import Opener, SinkPlan, ending_quietly_if_stopped, feeding, waiting_out_outages
+from shardstore._pipeline.change.rebuilding import Rebuild
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
 from shardstore._pipeline.source_plan import SourcePlan, needs_locations
@@ -43,6 +44,7 @@ class _Options:
     cluster: str | None
     deltas: str | None
     new_items: bool
+    rebuild: bool
     accept_changes: bool
 
 
@@ -69,8 +71,19 @@ class _Options:
 @click.option(
     "--sink-prefix", metavar="TEXT", default="", help="Starts the name of every table, as in base_."
 )
-def run_command(
-    pipeline: str,
+def run_command(pipeline: str, **flags: Any) -> None:
+    """Run a pipeline over log files, JSON-RPC URLs, or a source of its own.
+
+    A SOURCE is a file, folder or glob of logs; or an http(s) URL, of which later ones are spares; or what the
+    pipeline's own source takes. Ctrl-C or SIGTERM ends the run on a whole block; with --state, the same
+    command goes on from there.
+    """
+    configure_logs()
+    run_loaded(load_pipeline(pipeline), **flags)
+
+
+def run_loaded(
+    loaded: Pipeline,
     sources: tuple[str, ...],
     rpc: tuple[str, ...],
     sinks: tuple[str, ...],
@@ -78,12 +91,6 @@ def run_command(
     sink_prefix: str,
     **others: Any,
 ) -> None:
-    """Run a pipeline over log files, JSON-RPC URLs, or a source of its own.
-
-    A SOURCE is a file, folder or glob of logs; or an http(s) URL, of which later ones are spares; or what the
-    pipeline's own source takes. Ctrl-C or SIGTERM ends the run on a whole block; with --state, the same
-    command goes on from there.
-    """
     of_source = source_options(others)
     options = _Options(**{name: value for name, value in others.items() if name not in of_source})
     if (options.cluster and options.workers) or (options.placement == "cluster" and not options.cluster):
@@ -96,8 +103,7 @@ def run_command(
         raise InputError("--memory needs a folder for the rest of the keys. Add --state DIR.")
     if options.new_items and options.deltas is None:
         raise InputError("--new-items is a form of deltas. Add --deltas FILE.")
-    configure_logs()
-    loaded = load_pipeline(pipeline)
+    check_change_flags(options.rebuild, options.accept_changes, None if options.state else "Add --state DIR.")
     if not sources and needs_locations(loaded):
         raise click.UsageError("Missing argument 'SOURCE...'.", click.get_current_context())
     plan = SourcePlan(loaded, sources, rpc, of_source)
@@ -116,6 +122,8 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
     async with AsyncExitStack() as stack:
         stack.enter_context(ending_quietly_if_stopped())
         client = await _dask_client(stack, options.cluster) if options.cluster else None
+        if options.rebuild and not await _rebuild(plan, client or options.workers, options, interruption):
+            return interruption.signal
         placement: Any = client if options.placement == "cluster" else options.placement
         db = await stack.enter_async_context(
             shardstore.open(
@@ -143,6 +151,20 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
         if not (result.applied or interruption.signal):
             _warn_of_old_blocks(db, run.last_skipped)
     return interruption.signal
+
+
+async def _rebuild(plan: SourcePlan, workers: object, options: _Options, interruption: Interruption) -> bool:
+    """Whether it came to its end."""
+    assert options.state is not None
+    rebuild = Rebuild(plan, options.state, workers, options.memory_bytes, showing_progress)
+    built = await rebuild.carry_out_unless(interruption.stopping)
+    if built and options.deltas is not None:
+        say(
+            f"warning: the earlier deltas in {options.deltas} are of the old {', '.join(built)}. "
+            "Export those stores, and go on from that.",
+            err=True,
+        )
+    return built is not None
 
 
 def _warn_of_old_blocks(db: Database, last_skipped: int | None) -> None:

@@ -30,3 +30,10 @@ class Clock:
             value = getattr(self, name)
             if value is not None and (type(value) is not str or not value.isascii()):
                 object.__setattr__(self, name, plain_text(f"the {name} of block {self.number}", value))
+
+
+def is_same_block(one: Clock | None, other: Clock) -> bool:
+    """A block without an id is taken on trust."""
+    return (
+        one is not None and one.number == other.number and (one.id == other.id or None in (one.id, other.id))
+    )

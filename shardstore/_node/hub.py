@@ -53,6 +53,12 @@ class Hub:
                 peer.push_head()
             await asyncio.sleep(_HEAD_PUSH_SECONDS)
 
+    def switch_to(self, database: Running) -> None:
+        """With no moment between the two. Clients of the one before know its stores, so they must go."""
+        self.database = database
+        for peer in list(self.peers):
+            peer.end(UnavailableError("the node has rebuilt its state. Connect again."))
+
     async def dismiss(self, error: ShardstoreError) -> None:
         """Answer the writes that were received, then end every connection."""
         self.database = None

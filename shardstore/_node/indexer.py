@@ -3,7 +3,8 @@
 import asyncio
 import os
 from collections.abc import AsyncIterable, Sequence
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, nullcontext
+from pathlib import Path
 
 import anyio
 
@@ -14,10 +15,12 @@ from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
 from shardstore._node.outputs import SinkPlan, feeding, follow
 from shardstore._node.threaded import in_thread
+from shardstore._pipeline.change.rebuilding import Rebuild
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
 from shardstore._pipeline.runner import Run
 from shardstore._pipeline.source_plan import SourcePlan, needs_locations
+from shardstore._pipeline.sources import Source
 from shardstore._system.log import logger
 from shardstore.errors import InputError, UnavailableError
 
@@ -67,12 +70,21 @@ class Indexer:
             run = self.source.prepare(db, self._workers, on_event)
             stack.callback(asyncio.create_task(_stop_when(stopping, run)).cancel)
             source = await stack.enter_async_context(self.source.open(db))
-            is_read_by_workers = self._workers and isinstance(source, FileSource)
-            if not isinstance(source, AsyncIterable) and not is_read_by_workers:
-                source = await stack.enter_async_context(aclosing(in_thread(source)))
+            source = await stack.enter_async_context(self._off_the_loop(source))
             log.info("indexing", head=db.head and db.head.number)
             result = await run.over(source)
             log.info("indexing ended", head=db.head and db.head.number, **vars(result))
+
+    def rebuild(self, path: Path, memory_bytes: int | None) -> Rebuild:
+        assert self.source is not None
+        return Rebuild(
+            self.source, path, self._workers, memory_bytes, lambda db, run, source: self._off_the_loop(source)
+        )
+
+    def _off_the_loop(self, source: Source) -> AbstractAsyncContextManager[Source]:
+        if isinstance(source, AsyncIterable) or (self._workers and isinstance(source, FileSource)):
+            return nullcontext(source)
+        return aclosing(in_thread(source))
 
     async def _follow(self, db: Database, stopping: asyncio.Event) -> None:
         try:

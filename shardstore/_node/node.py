@@ -3,7 +3,7 @@
 import asyncio
 import resource
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
 from shardstore._actors.startup import Running, running
 from shardstore._api.database import Database
@@ -14,7 +14,9 @@ from shardstore._node.config import Config
 from shardstore._node.hub import Hub
 from shardstore._node.indexer import Indexer
 from shardstore._node.listening import bound
+from shardstore._node.old_state import OldState
 from shardstore._node.session import HELLO_SECONDS, Session
+from shardstore._pipeline.change.rebuilding import Rebuild, holds_state
 from shardstore._system.log import logger
 from shardstore._system.owner import owned
 from shardstore.errors import UnavailableError
@@ -23,9 +25,11 @@ log = logger(__name__)
 
 
 class Node:
-    def __init__(self, config: Config, *, accepts_changes: bool = False) -> None:
+    def __init__(self, config: Config, *, rebuilds: bool = False, accepts_changes: bool = False) -> None:
         self._config = config
+        self._rebuilds = rebuilds
         self._accepts_changes = accepts_changes
+        self._old_state: OldState | None = None
         document = config.document
         self._hub = Hub(Access(config), document.limits)
         self._addresses = {"listen": config.address("listen", document.listen)}
@@ -52,6 +56,10 @@ class Node:
         )
         async with AsyncExitStack() as stack:
             listen = await stack.enter_async_context(self._listeners())
+            if self._rebuilds and options.folder is not None and holds_state(options.folder):
+                self._old_state = stack.enter_context(closing(OldState(options.folder)))
+                rebuild = self._indexer.rebuild(options.folder, document.memory_bytes)
+                await self._rebuild(rebuild, self._old_state, listen, stopping)
             while not stopping.is_set():
                 try:
                     async with owned(running(options, self._observe_commit)) as database:
@@ -62,17 +70,41 @@ class Node:
                     self._hub.recoveries += 1
                     log.error("recovering from disk", reason=str(error), retry_seconds=backoff.next_seconds())
                     await backoff.wait(stopping)
+            await self._hub.dismiss(_stopping_error())
             await self._hub.see_off()
         log.info("stopped")
+
+    async def _rebuild(
+        self, rebuild: Rebuild, old: OldState, listen: "_Listening", stopping: asyncio.Event
+    ) -> None:
+        """The old state is served from now until the new one has opened."""
+        backoff = Backoff()
+        if any(rebuild.work_for(old.engine)):
+            await self._start_serving(await old.served(), listen)
+        while not stopping.is_set():
+            try:
+                await rebuild.carry_out_unless(stopping)
+                return
+            except UnavailableError as error:
+                if not listen.started:
+                    raise
+                log.error("rebuilding paused", reason=str(error), retry_seconds=backoff.next_seconds())
+                await backoff.wait(stopping)
+
+    async def _start_serving(self, database: Running, listen: "_Listening") -> None:
+        event = "serving" if not listen.started else "switched" if self._hub.database else "recovered"
+        self._hub.switch_to(database)
+        await listen.start()
+        head, shards = database.engine.published.head, database.engine.layout.shards
+        log.info(event, head=head and head.number, shards=shards, **listen.addresses)
 
     async def _serve_database(self, database: Running, listen: "_Listening", stopping: asyncio.Event) -> None:
         engine, hub, db = database.engine, self._hub, Database(database.engine)
         if self._indexer.source is not None:
             await self._indexer.source.settle_changes(db, self._accepts_changes)
-        hub.database = database
-        event = "recovered" if listen.started else "serving"
-        await listen.start()
-        log.info(event, head=db.head and db.head.number, shards=engine.layout.shards, **listen.addresses)
+        await self._start_serving(database, listen)
+        if self._old_state is not None:
+            self._old_state.close_soon()
         leaving = asyncio.Event()
         indexing = asyncio.create_task(self._indexer.keep_up(db, leaving))
         ends = [asyncio.create_task(hub.push_heads(engine)), asyncio.create_task(stopping.wait())]
@@ -81,9 +113,7 @@ class Node:
             if indexing.done() and indexing.exception() is None:  # its source is finite
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            await hub.dismiss(
-                engine.status.stopped or UnavailableError("the node is stopping. Connect again later.")
-            )
+            await hub.dismiss(engine.status.stopped or _stopping_error())
             leaving.set()  # after the clients' last blocks, which the sinks are owed
             for task in ends:
                 task.cancel()
@@ -138,6 +168,10 @@ class _Listening:
         if not self.started:
             self.started = True
             await self._start()
+
+
+def _stopping_error() -> UnavailableError:
+    return UnavailableError("the node is stopping. Connect again later.")
 
 
 def _allow_many_sockets() -> None:

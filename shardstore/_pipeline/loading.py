@@ -11,7 +11,8 @@ from shardstore._pipeline.pipeline import Pipeline
 from shardstore.errors import InputError
 
 
-def load_pipeline(reference: str) -> Pipeline:
+def file_and_name(reference: str) -> tuple[Path, str]:
+    """The name is empty if none is given."""
     if "://" in reference:
         raise InputError("a URL stands where the pipeline's file belongs. Name the .py file first.")
     filename, _, name = reference.rpartition(":")
@@ -21,6 +22,12 @@ def load_pipeline(reference: str) -> Pipeline:
     if not path.is_file() or path.suffix != ".py":
         fault = "is not a Python file" if path.exists() else "does not exist"
         raise InputError(f"{filename} {fault}. Name the .py file that defines a Pipeline.")
+    return path, name
+
+
+def load_pipeline(reference: str) -> Pipeline:
+    path, name = file_and_name(reference)
+    filename = reference.removesuffix(f":{name}")
     found = {key: value for key, value in vars(_imported(path)).items() if isinstance(value, Pipeline)}
     if not name and len(found) == 1:
         (name,) = found

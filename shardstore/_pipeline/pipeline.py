@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from shardstore._api.database import Database, engine_of
@@ -15,9 +17,9 @@ from shardstore._pipeline.chain_run import ChainRun
 from shardstore._pipeline.change.fingerprints import Selection, fingerprints_of
 from shardstore._pipeline.change.record import Comparison
 from shardstore._pipeline.courier import OnEvent
-from shardstore._pipeline.graph import GIVEN, Module, Step, first_taking_chain, ordered_steps
+from shardstore._pipeline.graph import GIVEN, Module, Step, first_taking_chain, ordered_steps, upstream_of
 from shardstore._pipeline.runner import Run, RunResult
-from shardstore._pipeline.source_plan import declared_selection
+from shardstore._pipeline.source_plan import SourcePlan, declared_selection
 from shardstore._pipeline.sources import Source, SourceMaker, check_source, checked_maker, resumed_on
 from shardstore.errors import InputError
 
@@ -161,6 +163,39 @@ class Pipeline:
         check_source(source)
         await self._comparison(declared_selection(self.source)).settle(engine_of(db), self.on_change)
         return await run.over(resumed_on(db, source))
+
+    async def rebuild(
+        self,
+        path: str | os.PathLike[str],
+        *locations: str | os.PathLike[str],
+        workers: int | Client = 0,
+        **options: Any,
+    ) -> list[str]:
+        """Make the folder at `path` fit this pipeline, and return the names of the stores that were built.
+
+        Those are the new, changed and stale ones. Only they and the modules upstream run, over
+        `source(locations, history, **options)` up to the folder's head; `rpc` among the options is as for
+        `run`. Stores that are gone are dropped. The folder must not be open for writing.
+
+        It takes effect in one step. If it fails or is cancelled, the old state is whole, and the next call
+        goes on from where this one stopped. A source that lacks some of the blocks raises `StateError`.
+        """
+        from shardstore._pipeline.change.rebuilding import Rebuild
+
+        for place in (path, *locations):
+            if not isinstance(place, str | os.PathLike) or place == "":
+                raise InputError(
+                    f"rebuild needs a folder and the source's locations, and {shown(place)} is neither."
+                )
+        rpc = options.pop("rpc", None) or ()
+        places = [os.fspath(place) for place in locations]
+        plan = SourcePlan(self, places, [rpc] if isinstance(rpc, str) else rpc, options, runs_all=False)
+        return await Rebuild(plan, Path(path), workers).carry_out()
+
+    def _part_for(self, stores: Iterable[str]) -> Pipeline:
+        part = Pipeline(self.source)
+        part._modules = {step.module.name: step.module for step in upstream_of(self._steps(), stores)}
+        return part
 
     def _comparison(self, selection: Selection) -> Comparison:
         steps = self._steps()

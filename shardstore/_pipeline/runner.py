@@ -1,7 +1,7 @@
 """One run of a pipeline over a source."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 
@@ -45,6 +45,7 @@ class Run:
         self.applied = self.skipped = self.undid = 0
         self.last_skipped: int | None = None
         self.entities: tuple[Entity, ...] | None = None  # to record in the folder
+        self.cut: Callable[[AsyncGenerator[Drawn]], AsyncGenerator[Drawn]] = lambda blocks: blocks
         self._engine = engine_of(db)
         self._early, self._late = split_early(steps)
         self._schemas = {
@@ -121,7 +122,7 @@ class Run:
 
     async def _feed(self, source: Source) -> None:
         async with AsyncExitStack() as stack:
-            blocks = await stack.enter_async_context(aclosing(tallied(self._blocks(source))))
+            blocks = await stack.enter_async_context(aclosing(tallied(self.cut(self._blocks(source)))))
             with self._feeding:
                 async for drawn in blocks:
                     if self._feeding.cancel_called:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from shardstore._api.database import Database, engine_of
@@ -15,7 +16,7 @@ from shardstore._pipeline.evm_side import evm_side
 from shardstore._pipeline.graph import first_taking_chain
 from shardstore._pipeline.runner import Run
 from shardstore._pipeline.sources import Source, check_options, check_source, resumed_on, takes_option
-from shardstore.errors import InputError
+from shardstore.errors import InputError, StateError
 
 if TYPE_CHECKING:
     from shardstore._pipeline.pipeline import Pipeline
@@ -40,7 +41,13 @@ class SourcePlan:
     """It is checked before any state is made. An option that is `None` was not given."""
 
     def __init__(
-        self, pipeline: Pipeline, locations: Sequence[str], rpc: Sequence[str], options: Mapping[str, Any]
+        self,
+        pipeline: Pipeline,
+        locations: Sequence[str],
+        rpc: Sequence[str],
+        options: Mapping[str, Any],
+        *,
+        runs_all: bool = True,
     ) -> None:
         self.pipeline = pipeline
         self._source = evm_side().by_options if pipeline.source is None else pipeline.source
@@ -53,6 +60,12 @@ class SourcePlan:
             name: value for name, value in given.items() if name not in self._rpc_options or self._takes(name)
         }
         self._check()
+        if runs_all:
+            self._check_calls()
+
+    @property
+    def follows_node(self) -> bool:
+        return self._is_evm and self._is_live()
 
     def _is_live(self) -> bool:
         return any("://" in location for location in self._locations)
@@ -63,7 +76,7 @@ class SourcePlan:
     def _check(self) -> None:
         if not all(self._locations):
             raise InputError("a source is empty, as from a variable that is not set. Name files or a URL.")
-        if "://" in (self._options | self._rpc_options).get("cache", ""):
+        if "://" in str((self._options | self._rpc_options).get("cache", "")):
             raise InputError("cache must name a folder, and this is a URL. Is a variable before it empty?")
         # Our own sources read nothing until they are iterated. A user's may, so it is called only once.
         if self._is_evm:
@@ -72,11 +85,43 @@ class SourcePlan:
             check_options(self._source, self._options)
         if self._rpc is not None:
             evm_side().check_node(self._rpc, self._rpc_options)
-        elif self._is_evm and not self._is_live() and (step := first_taking_chain(self.pipeline._steps())):
+
+    def _check_calls(self) -> None:
+        has_no_node = self._rpc is None and self._is_evm and not self._is_live()
+        if has_no_node and (step := first_taking_chain(self.pipeline._steps())):
             raise InputError(
                 f"{step.module.place()} takes `chain`, and files answer no calls. "
                 "Name a node with --rpc URL, or with rpc in a config's [source]."
             )
+
+    def for_rebuilding(self, stores: list[str], first: int | str | None, spanned: range) -> SourcePlan:
+        """Of the modules that these stores need. The state was to start at `first`, and has `spanned`."""
+        last = self._options.get("last_block")
+        if spanned and isinstance(last, int) and last < spanned[-1]:
+            raise StateError(
+                f"the source ends at block {last}, before the state's head, {spanned[-1]}. Raise last_block."
+            )
+        if spanned and isinstance(first, int) and first > spanned[-1]:
+            raise StateError(
+                f"the source starts at block {first}, after the state's head, {spanned[-1]}. "
+                "Index into a new folder."
+            )
+        plan = copy(self)
+        plan.pipeline = self.pipeline._part_for(stores)
+        plan._check_calls()
+        takes_first = self.follows_node or (
+            self.pipeline.source is not None and takes_option(self._source, "first_block")
+        )
+        if spanned and takes_first and (first is not None or self._is_evm):
+            plan._options = self._options | {"first_block": first if isinstance(first, int) else spanned[0]}
+        return plan
+
+    def up_to(self, head: int) -> SourcePlan:
+        """A node's source would go on for ever, and skip the head if that has no logs."""
+        plan = copy(self)
+        if self.follows_node:
+            plan._options = self._options | {"last_block": head, "confirmations": 0}
+        return plan
 
     def comparison(self) -> Comparison:
         selection = declared_selection(self.pipeline.source)

@@ -19,6 +19,7 @@ from shardstore._core.schema import schemas_of
 from shardstore._core.shards.ranges import KeyRange
 from shardstore._core.structures import Counts
 from shardstore._model.catalog import Catalog
+from shardstore._model.clock import is_same_block
 from shardstore._model.position import new_epoch, position_text
 from shardstore._storage.base import rows
 from shardstore._storage.base.copying import link_base
@@ -92,7 +93,7 @@ class _Donor:
     def checked(self, catalog: Catalog, first: "_Donor") -> Catalog:
         """Returns the catalog with the fields that this folder knows its records to have."""
         settings, head, wanted = self.reader.settings, self.survey.published.head, first.survey.published.head
-        if (head and (head.number, head.id)) != (wanted and (wanted.number, wanted.id)):
+        if head is not wanted and not (wanted and is_same_block(head, wanted)):
             raise StateError(
                 f"{self.reader.folder} is not at the head of {first.reader.folder}. Rebuild again."
             )

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import shardstore
-from shardstore import errors, evm, key, sinks
+from shardstore import errors, evm, key, sinks, testing
 from shardstore._api.events import Subscription
 from shardstore._api.reading import State, StateTable
 from shardstore._cli import commands
@@ -35,7 +35,7 @@ def members(name, kind):
 
 
 def python_surface():
-    for module in (shardstore, errors, key, evm, sinks):
+    for module in (shardstore, errors, key, evm, sinks, testing):
         for short in module.__all__:
             name, value = f"{module.__name__}.{short}", getattr(module, short)
             if inspect.isclass(value):
@@ -77,11 +77,11 @@ def test_the_surface_is_the_pinned_one():
 def test_other_modules_are_private():
     found = [module.name for module in pkgutil.walk_packages(shardstore.__path__, "shardstore.")]
     public = {name.removeprefix("shardstore.") for name in found if "._" not in name}
-    assert public == {"errors", "evm", "key", "sinks"}
+    assert public == {"errors", "evm", "key", "sinks", "testing"}
 
 
 def test_public_names_are_documented():
-    for module in (shardstore, key, evm, sinks):
+    for module in (shardstore, key, evm, sinks, testing):
         for name in set(module.__all__) - {"COMPILED"}:
             value = getattr(module, name)
             assert value.__doc__, name

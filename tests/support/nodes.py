@@ -15,8 +15,9 @@ from support.commands import COMMAND, children_running, environment, is_gone, st
 
 
 class NodeProcess:
-    def __init__(self, config, **variables):
+    def __init__(self, config, *flags, **variables):
         self.config = config
+        self._flags = flags
         self._variables = variables
         self._log = config.with_suffix(".log")
         self.start()
@@ -24,7 +25,13 @@ class NodeProcess:
     def start(self):
         with self._log.open("w") as log:
             self.process = start(
-                *COMMAND, "serve", self.config, stdout=log, stderr=log, env=environment(**self._variables)
+                *COMMAND,
+                "serve",
+                self.config,
+                *self._flags,
+                stdout=log,
+                stderr=log,
+                env=environment(**self._variables),
             )
         wait_until(lambda: self.logged("serving") or self.process.poll() is not None)
         assert self.process.poll() is None, self._log.read_text()

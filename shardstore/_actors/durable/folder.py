@@ -100,7 +100,7 @@ class HeldFolder:
         if differences := reader.settings.differences(self._wanted.catalog):
             raise StateError(
                 f"{self.path} was made for other stores: {'; '.join(differences)}. "
-                "Declare the stores as they were, or use a new folder."
+                "Declare the stores as they were, or rebuild: add --rebuild, or call pipeline.rebuild."
             )
         reader.check_pages()
         if reader.version < FORMAT_VERSION:

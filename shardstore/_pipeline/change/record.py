@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,7 +66,7 @@ class Comparison:
         stores = [name for name in new.stores if of_source or name in stores or name in stale]
         return Difference(stores, causes + of_source or ["an earlier run went on after a change"])
 
-    def accepting(self, notes: Mapping[str, Any]) -> dict[str, Any]:
+    def accepting(self, notes: Mapping[str, Any], dropped: Collection[str] = ()) -> dict[str, Any]:
         """The notes that take today's pipeline for the one that filled its stores."""
         old, selection = _recorded(notes)
         selection = Selection(
@@ -77,10 +77,18 @@ class Comparison:
             self.first_block(notes),
         )
         # Another pipeline may write the other stores.
-        new = Fingerprints(old.modules | self.fingerprints.modules, old.stores | self.fingerprints.stores)
+        others = {
+            name: own for name, own in old.stores.items() if name not in (*dropped, *self.fingerprints.stores)
+        }
+        modules = old.modules if others else {}
+        new = Fingerprints(modules | self.fingerprints.modules, others | self.fingerprints.stores)
         return {
             FINGERPRINTS_NOTE: {"scheme": _SCHEME, **new._asdict(), **selection._asdict()},
-            STALE_NOTE: [name for name in notes.get(STALE_NOTE, ()) if name not in self.fingerprints.stores],
+            STALE_NOTE: [
+                name
+                for name in notes.get(STALE_NOTE, ())
+                if name not in (*dropped, *self.fingerprints.stores)
+            ],
         }
 
     async def settle(self, engine: Engine, on_change: str) -> None:
