@@ -7,6 +7,7 @@ leave half a block.
 import asyncio
 import time
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from shardstore._actors.hearing import has_heard, is_over_by_draining, is_over_by_writing, may_write
@@ -36,6 +37,7 @@ class Layout(NamedTuple):
     schemas: list[Schema]
     shards: int
     resized: Resized
+    closed_floors: Resized = MappingProxyType({})
 
 
 class Engine:

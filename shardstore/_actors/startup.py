@@ -94,7 +94,9 @@ def _assembled(
     recorder: Recorder | None = None,
     observe_commit: CommitObserver | None = None,
 ) -> Running:
-    queue = BlockQueue(history, WindowTurns(layout.catalog.stores, layout.resized), undo_blocks, epoch)
+    queue = BlockQueue(
+        history, WindowTurns(layout.catalog.stores, layout.resized, layout.closed_floors), undo_blocks, epoch
+    )
     reads = KeptReads(shards.reads, layout.schemas, backing)
     coordinator = Coordinator(layout, queue, history, status, shards, reads, recorder, observe_commit)
     return Running(Engine(layout, queue, status, coordinator, reads), coordinator)
@@ -153,7 +155,8 @@ async def _in_folder(
     shards = cast("BackedShards", await _started_shards(stack, options, schemas, status, backing))
     recovered = await recover(catalog, shards, status, folder)
     history = recovered.history
-    settings = found.reopened(catalog, options.shards, options.undo_blocks, history.seq)
+    latest = -1 if history.chain.head is None else history.chain.head.latest
+    settings = found.reopened(catalog, options.shards, options.undo_blocks, history.seq, latest)
     _warn_of_resized_windows(settings.resized(), history)
     _warn_of_what_is_no_longer_kept(found.catalog, catalog)
     _warn_of_windows_closed_before(found.catalog, catalog, history)
@@ -161,7 +164,7 @@ async def _in_folder(
     shards.publish(history.seq, history.trim(settings.undo_blocks))
     writer = await folder.start_writing(settings, recovered.groups)
     journal = Journal(folder, writer, settings, recovered.weight, shards, status, schemas, epoch)
-    layout = Layout(catalog, schemas, options.shards, settings.resized())
+    layout = Layout(catalog, schemas, options.shards, settings.resized(), settings.closed_floors())
     database = _assembled(
         layout, history, shards, backing, status, settings.undo_blocks, epoch, journal, observe_commit
     )

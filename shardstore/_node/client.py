@@ -64,9 +64,13 @@ class Client:
     def __init__(self, channel: Channel, welcome: dict[str, Any]) -> None:
         catalog = Catalog.from_wire(welcome)
         self.layout = Layout(
-            catalog, schemas_of(catalog.stores), welcome["shards"], welcome.get("resized", {})
+            catalog,
+            schemas_of(catalog.stores),
+            welcome["shards"],
+            welcome.get("resized", {}),
+            welcome.get("closed_floors", {}),
         )
-        turns = WindowTurns(catalog.stores, self.layout.resized)
+        turns = WindowTurns(catalog.stores, self.layout.resized, self.layout.closed_floors)
         # Its jobs' positions stay unused: the node gives each event its own.
         self.queue = BlockQueue(Published(Chain(), 0, ""), turns, welcome["undo_blocks"], "")
         self.status = Status()

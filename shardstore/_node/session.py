@@ -211,6 +211,7 @@ class Session(FrameProtocol):
             "shards": engine.layout.shards,
             "undo_blocks": engine.queue.undo_blocks,
             "resized": engine.layout.resized,
+            "closed_floors": dict(engine.layout.closed_floors),
             "notes": engine.backend.notes,
             "list_ends": True,
             "frame_bytes": hub.limits.frame_bytes,

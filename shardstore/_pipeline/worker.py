@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from shardstore._actors.open_block import ENDED
 from shardstore._core.blocks.chain import clock_to_wire
 from shardstore._core.schema import Schema
+from shardstore._core.shards.periods import Drop
 from shardstore._core.structures import Batch
 from shardstore._model.clock import Clock
 from shardstore._pipeline import shipping
@@ -92,6 +93,10 @@ class Assignment:
                     inputs[step.module.name] = call(step, clock, inputs)
                     continue
                 batch = Batch(self._schemas[store.name], clock.number)
+                if store.keep_closed and clock.timestamp is not None:  # the parent may know of later ones
+                    batch.refuse_periods(
+                        tuple(Drop(one.segment, one.id(clock) - one.keep) for one in store.windows)
+                    )
                 inputs["out"] = WriteOnly(None, batch.schema, batch)
                 call(step, clock, inputs)
                 if batch.close(ENDED):

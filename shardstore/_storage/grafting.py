@@ -205,7 +205,7 @@ class _Plan:
 
     def _length(self, donor: _Donor, length: PeriodLength) -> PeriodLength:
         before = length.before and (length.before[0], self._renumbered(donor, length.before[1]))
-        return PeriodLength(length.seconds, self._renumbered(donor, length.since), before)
+        return length._replace(since=self._renumbered(donor, length.since), before=before)
 
 
 def _copied(donor: _Donor, ids: Mapping[str, int]) -> Iterator[Rows]:

@@ -10,19 +10,22 @@ from typing import Any, NamedTuple
 from shardstore._core.blocks.turns import Resized
 from shardstore._core.kept.spans import Keeping, KeepingByStore
 from shardstore._model.catalog import Catalog
-from shardstore._model.store import described
+from shardstore._model.store import Store, described
+from shardstore._model.window import Window
 from shardstore._storage.layout import BASE_PREFIX
 
 
 class PeriodLength(NamedTuple):
     """The keys under a window's segment have counted periods of `seconds` since event number `since`.
 
-    `before` is the length that it replaced, which still holds if no event has followed.
+    `before` is the length that it replaced, which still holds if no event has followed. The periods up to
+    id `closed` were closed before the window's `keep` was raised, and stay so.
     """
 
     seconds: int
     since: int = 0
     before: Sequence[int] = ()
+    closed: int = -1
 
 
 class Settings(NamedTuple):
@@ -62,18 +65,21 @@ class Settings(NamedTuple):
         keeping = {name: Keeping.from_wire(own) for name, own in wire.get("keeping", {}).items()}
         return cls(catalog, wire["shards"], wire["undo_blocks"], periods, wire.get("notes", {}), ids, keeping)
 
-    def reopened(self, catalog: Catalog, shards: int, undo_blocks: int | None, seq: int) -> Settings:
-        """The settings of a writer that opens the folder after event `seq`."""
+    def reopened(
+        self, catalog: Catalog, shards: int, undo_blocks: int | None, seq: int, latest: int = -1
+    ) -> Settings:
+        """The settings of a writer that opens the folder after event `seq`, and block time `latest`."""
         periods = {store.name: dict(self.periods.get(store.name, {})) for store in catalog.stores}
         for store in catalog.stores:
             for window in store.windows:
                 known = periods[store.name].get(window.segment, PeriodLength(window.seconds))
                 if known.before and known.since == seq:
                     seconds, since = known.before
-                    known = PeriodLength(seconds, since)
+                    known = PeriodLength(seconds, since, closed=known.closed)
                 if known.seconds != window.seconds:
                     known = PeriodLength(window.seconds, seq, (known.seconds, known.since))
-                periods[store.name][window.segment] = known
+                closed = max(known.closed, self._closed_before(store, window, latest))
+                periods[store.name][window.segment] = known._replace(closed=closed)
         depth = self.undo_blocks if undo_blocks is None else undo_blocks
         keeping = {
             store.name: own
@@ -81,6 +87,21 @@ class Settings(NamedTuple):
             if any(own := self.keeping.get(store.name, Keeping()).reopened(store, seq))
         }
         return Settings(catalog, shards, depth, periods, self.notes, self.ids or _numbered(catalog), keeping)
+
+    def closed_floors(self) -> Resized:
+        """By store and segment, the last period that closed under a smaller `keep`."""
+        return {
+            store: floors
+            for store, own in self.periods.items()
+            if (floors := {segment: length.closed for segment, length in own.items() if length.closed >= 0})
+        }
+
+    def _closed_before(self, store: Store[Any], window: Window, latest: int) -> int:
+        before = self.catalog.stores[self.catalog.index(store.name)]
+        for own in before.windows if before.keep_closed else ():
+            if (own.segment, own.seconds) == (window.segment, window.seconds) and own.keep < window.keep:
+                return latest // own.seconds - own.keep
+        return -1
 
     def resized(self) -> Resized:
         return {

@@ -26,14 +26,16 @@ async def commit_next(db, number, wait):
     return block
 
 
-async def checked_head(db):
+def check_counts(counts, head):
     """No block is torn or doubled."""
+    wanted = {key: len(range(at % 3 or 3, head + 1, 3)) for at, key in enumerate(KEYS)} | {"total": head}
+    assert counts == {key: count for key, count in wanted.items() if count}
+
+
+async def checked_head(db):
     async with db.view() as view:
         head = view.clock.number if view.clock else 0
-        wanted = {key: len(range(at % 3 or 3, head + 1, 3)) for at, key in enumerate(KEYS)} | {"total": head}
-        assert {key: value async for key, value in view["counts"].scan()} == {
-            k: n for k, n in wanted.items() if n
-        }
+        check_counts({key: value async for key, value in view["counts"].scan()}, head)
         assert int.from_bytes((await view["last"].get("filler", default=b""))[:8]) == head
     return head
 

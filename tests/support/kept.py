@@ -132,8 +132,8 @@ async def apply_chain(db, chain):
     await db.drain()
 
 
-async def check_every_block(rng, db, wanted):
-    for number in range(wanted.head.clock.number + 2):
+async def check_every_block(rng, db, wanted, step=1):
+    for number in range(0, wanted.head.clock.number + 2, step):
         if is_readable(wanted, number):
             async with db.view(number) as view:
                 await check_view(rng, view, wanted, number)

@@ -39,7 +39,7 @@ def opener(place, scheduler=None):
             if place.startswith("cold"):
                 options.setdefault("memory_bytes", 2000)
             if place in ("disk", "node", "cold", "cold processes"):
-                options["path"] = stack.enter_context(tempfile.TemporaryDirectory())
+                options.setdefault("path", stack.enter_context(tempfile.TemporaryDirectory()))
             if place in ("processes", "node", "cold processes"):
                 options["placement"] = "processes"
             if place == "dask":

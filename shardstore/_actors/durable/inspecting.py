@@ -45,7 +45,7 @@ def inspecting(folder: Path, thorough: bool = False) -> Iterator[Engine]:
             if thorough:
                 check_base(reader, reader.base)
             state = FolderState(reader, status)
-            queue = BlockQueue(state.published, WindowTurns((), {}), reader.settings.undo_blocks, "")
+            queue = BlockQueue(state.published, WindowTurns((), {}, {}), reader.settings.undo_blocks, "")
             yield Engine(state.layout, queue, status, state, state)
         finally:
             status.stop()

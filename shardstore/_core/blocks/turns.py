@@ -22,10 +22,11 @@ class WindowTurns:
     `closed` goes with the last `drops_for`.
     """
 
-    def __init__(self, stores: tuple[Store[Any], ...], resized: Resized) -> None:
+    def __init__(self, stores: tuple[Store[Any], ...], resized: Resized, closed_floors: Resized) -> None:
         self._windowed = {index: store for index, store in enumerate(stores) if store.windows}
         self.closed: Closed = {}
         self._resized = resized
+        self._closed_floors = closed_floors
         self._drops: dict[int, tuple[Drop, ...]] = {}
         self._times = range(0)  # at which `_drops` hold
         self._written: dict[int, tuple[Drop, ...]] = {}
@@ -52,7 +53,7 @@ class WindowTurns:
         }
         latest = max(clock.timestamp or 0, -1 if head is None else head.latest)
         self.closed = {
-            index: tuple(Drop(own.segment, latest // own.seconds - own.keep) for own in store.windows)
+            index: tuple(self._closed(store, own, latest) for own in store.windows)
             for index, store in self._windowed.items()
             if store.keep_closed
         }
@@ -62,6 +63,13 @@ class WindowTurns:
         drops_all = any(drop.closed == EVERY_PERIOD for own in drops.values() for drop in own)
         self._drops, self._times = drops, range(0) if drops_all else range(start, stop)
         return due
+
+    def _closed(self, store: Store[Any], window: Window, latest: int) -> Drop:
+        current = latest // window.seconds
+        floor = self._closed_floors.get(store.name, {}).get(window.segment, -1)
+        return Drop(
+            window.segment, max(current - window.keep, min(floor, current - 1))
+        )  # an undo may go below it
 
     def _drop(self, store: Store[Any], window: Window, clock: Clock, head: Link | None) -> Drop:
         current = window.id(clock)

@@ -155,12 +155,12 @@ class BackedGroup(ShardGroup):
             self._has_evicted, is_short = True, False
             goal = self._budget - min(self._budget // 8, _EVICTED_AT_ONCE_MAX)
             for store in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
-                if used <= goal or not sizes[store]:
+                if used <= self._budget or not sizes[store]:
                     break
                 residence, steps = self.residences[store], self._changes_of(store, self.steps)
                 residence.evict(used - goal, steps)
                 used += residence.memory() - sizes[store]
-                settled = len(residence.settled)
+                settled = len(residence.settled) + len(residence.flushing)
                 if (
                     used > self._budget
                     and settled

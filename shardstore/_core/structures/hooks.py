@@ -74,7 +74,7 @@ def located(batch: Buffer, error: ShardstoreError, key: object = None) -> Shards
 def period_closed() -> WriteError:
     return WriteError(
         "its period has closed, and keep_closed keeps the final value. "
-        "Write into the block's own period, or raise the window's keep."
+        "Write into the block's own period, or raise the window's keep and rebuild the store."
     )
 
 

@@ -43,6 +43,8 @@ def options(create: bool = False) -> Options:
     chosen.set_bottommost_compression_type(DBCompressionType.zstd())  # LZ4 cannot shorten hex digits
     chosen.set_bottommost_compression_options(-14, 1, 0, 0, True)
     chosen.set_level_zero_file_num_compaction_trigger(6)
+    chosen.set_max_bytes_for_level_base(128 << 20)
+    chosen.set_max_bytes_for_level_multiplier(4)  # the usual 10 rewrites each key nearly twice as often
     chosen.set_target_file_size_multiplier(2)
     chosen.set_keep_log_file_num(1)
     chosen.set_max_log_file_size(1 << 18)
