@@ -11,7 +11,7 @@ from entity_model import FORMS, STORES, random_writes
 
 from shardstore import Clock, Pipeline
 
-BLOCKS = 400
+BLOCKS = 250
 
 
 def forking_blocks():

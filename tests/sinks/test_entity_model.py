@@ -1,4 +1,4 @@
-"""Entity rows against a model. For more seeds, set ENTITY_SEEDS."""
+"""Entity rows, and a store's closed windows, against a model."""
 
 import os
 import random

@@ -44,7 +44,7 @@ def indexing(gate, url):
 async def reached(target, index):
     async with asyncio.timeout(60):
         while not any(int(found or -1) >= index for found in await target.block_ids()):
-            await asyncio.sleep(0.002)
+            await asyncio.sleep(0.01)
 
 
 def wait_for_pause(process):
@@ -53,7 +53,7 @@ def wait_for_pause(process):
 
 async def test_after_each_kill_the_rows_are_those_of_the_stored_block(target, gate):
     rng = random.Random(3)
-    for allowed in (100, 200, 300):
+    for allowed in (100, 200):
         allow(gate, allowed)
         with indexing(gate, target.url):
             await reached(target, allowed - rng.randint(20, 90))

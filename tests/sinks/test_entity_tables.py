@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import tracemalloc
 from contextlib import AsyncExitStack
 from decimal import Decimal
 from typing import NamedTuple
@@ -376,3 +377,24 @@ async def test_a_reorg_brings_back_a_window_that_closed_before_the_store_kept_an
     ):
         await sink.apply(await db.undo(1))
     assert await target.query("SELECT * FROM e") == [(1, 10, 1)]
+
+
+async def test_a_refill_streams_a_state_that_does_not_fit_its_memory(sqlite_target, tmp_path):
+    store = Store("names", "set", "string", windows=[Window("h", 1)], keep_closed=True)
+    entity = Entity("e", "h:{second:int}:{id}", columns={"name": "names"})
+    options = {"undo_blocks": 1, "memory_bytes": 2**20}
+    async with shardstore.open([store], tmp_path / "state", **options) as db:
+        for number in range(50):
+            await commit(
+                db, number, number, names=[("set", 1, f"h:{number}:{at}", " " * 100_000) for at in range(10)]
+            )
+    async with shardstore.open([store], tmp_path / "state", **options) as db:
+        tracemalloc.start()
+        try:
+            async with sinks.open(sqlite_target.url, db, entities=[entity], stores=[store]):
+                peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    for statement in ("SELECT sum(length(name)) FROM e", "SELECT sum(length(value)) FROM names"):
+        assert await sqlite_target.query(statement) == [(50_000_000,)]
+    assert peak < 20_000_000
