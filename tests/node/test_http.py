@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import shardstore
-from shardstore import Clock, Store
+from shardstore import Clock, Store, Window
 from support.blocks import commit
 from support.nodes import node_process
 
@@ -26,6 +26,27 @@ async def served(tmp_path):
             yield db, web
         node.process.terminate()
         assert node.process.wait(30) == 0
+
+
+async def test_closed_keys_history_and_versions(tmp_path):
+    store = Store("s", windows=[Window("h", 10)], keep_closed=True, keep_history=True)
+    settings = {"undo_blocks": 1, "memory_bytes": "2KiB", "placement": "tasks"}
+    with node_process(tmp_path, [store, *STORES], '[http]\nlisten = "tcp://127.0.0.1:0"', **settings) as node:
+        async with shardstore.connect(node.address) as db:
+            for n in range(1, 6):
+                await commit(db, Clock(2 * n, 10 * n), (0, "add_many", [f"h:{n}", "a&b"], n))
+        async with httpx.AsyncClient(base_url=node.http, trust_env=False) as web:
+            reply = await web.get("/v1/get?store=s&key=h:1&closed=true&block=7")
+            assert reply.json() == {"block": 6, "key": "h:1", "value": "1"}
+            assert (await web.get("/v1/get?store=s&key=h:1")).status_code == 404
+            first = (await web.get("/v1/scan?store=s&prefix=h&closed=true&block=7&limit=2")).json()
+            assert (await web.get(first["next"])).json()["entries"] == [{"key": "h:3", "value": "3"}]
+            first = (await web.get("/v1/versions?store=s&key=a%26b&start=3&stop=10&limit=2")).json()
+            last = (await web.get(first["next"])).json()
+            assert (first["versions"][0], last["next"]) == ({"block": 4, "timestamp": 20, "value": "3"}, None)
+            assert [one["value"] for one in first["versions"] + last["versions"]] == ["3", "6", "10"]
+            for url in ("/v1/get?store=counts&key=a&block=4", "/v1/versions?store=counts&key=a"):
+                assert (await web.get(url)).status_code == 410
 
 
 async def test_get_and_paged_scans(served):

@@ -119,7 +119,7 @@ async def test_a_base_that_does_not_go_with_the_log(folder, tmp_path, which):
     other = tmp_path / "other"
     if which == "cut off":
         (manifest,) = folder.glob("state.base-1/MANIFEST-*")
-        manifest.write_bytes(manifest.read_bytes()[:-30])
+        manifest.write_bytes(manifest.read_bytes()[: manifest.stat().st_size // 2])
     elif which == "another's":
         await build(other)
     else:

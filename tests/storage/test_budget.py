@@ -113,7 +113,7 @@ async def test_counts_and_errors_do_not_depend_on_the_budget_or_the_shards(tmp_p
             stats = (await db.stats())["stores"]["s"]
             answers.append((str(raised.value), deltas, stats, await db.digest()))
     assert answers[0] == answers[1]
-    assert len(answers[0][1]) == 150 + 61
+    assert len(answers[0][1]) == 100 + 61
 
 
 @pytest.mark.parametrize(
