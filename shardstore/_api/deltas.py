@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 
 from shardstore._core.blocks.jobs import Applied
+from shardstore._core.presenting import presented
 from shardstore._core.schema import Schema
 from shardstore._model.checks import plain_text, shown, whole_number
 from shardstore._model.values.codec import unpack_records
@@ -99,14 +101,10 @@ class Deltas(Sequence[Delta[V]]):
         """For sinks: the ordinals, keys, old values and new values. The caller must not change them."""
         return self._applied.merged().columns()
 
-    def _readable(self, stored: dict[str, Any]) -> dict[str, Any]:
-        """For sinks: such values as a caller gets them, except that a typed record may stay a dict."""
-        schema = self._schema
-        if schema.present_once is None:
-            return stored
-        values = stored.values()
-        readable = map(schema.present_once, values) if schema.appends else unpack_records(values)
-        return dict(zip(stored, readable, strict=True))
+    def _reader(self) -> Callable[[list[Any]], list[Any]]:
+        """For sinks: gives such values as a caller gets them, except that a typed record may stay a dict."""
+        present = self._schema.present_once
+        return partial(presented, present) if present is None or self._schema.appends else unpack_records
 
     def _with_segment(self, index: int, names: tuple[str, ...]) -> Deltas[V]:
         for name in names:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from shardstore import StateError
 
 LOCK_WAIT_SECONDS = 30
-BATCH_ROWS_MAX = 16_384
+BATCH_ROWS_MAX = 2048  # which the processor's cache holds while their columns are gone over
 SIZED_KINDS = ("key", "string", "bytes", "record", "bigint", "bigdecimal")
 _BATCH_CHARACTERS_MAX = 2**23
 
@@ -100,6 +100,10 @@ class Connection(ABC):
     @abstractmethod
     async def upsert(self, shape: Shape, cells: Cells, updated: Sequence[str]) -> None:
         """Inserts rows of distinct primary keys. One that is present gets only its `updated` columns."""
+
+    async def update(self, shape: Shape, cells: Cells, updated: Sequence[str]) -> None:
+        """`upsert`, for rows that are present unless someone has deleted them."""
+        await self.upsert(shape, cells, updated)
 
     @abstractmethod
     async def insert(self, shape: Shape, cells: Cells, clash: Callable[[], Exception]) -> None:

@@ -1,21 +1,28 @@
 """Folds a run of events into the net change to each key of a store. No I/O."""
 
-from collections.abc import Iterable, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, repeat
+from operator import is_, itemgetter
 from typing import Any, NamedTuple
 
 from shardstore import Commit, Delta, Store, Undo
 from shardstore.sinks._windows import is_closed
 
+Reader = Callable[[list[Any]], list[Any]]
+
 
 class KeyChanges(NamedTuple):
-    """Of one store. `created` and `deleted` compare the start of the run with its end."""
+    """Of one store. `created` and `deleted` compare the start of the run with its end.
+
+    `values` may be in their stored form. `read` makes some of them fit to use, just before they are.
+    """
 
     values: dict[str, Any]
     created: set[str]
     deleted: list[str]
     gone: list[str]  # the deleted ones, and those that came and went
     writes: int
+    read: Reader = list
 
 
 class Folds:
@@ -43,21 +50,21 @@ class Folds:
             keys += own_keys
             olds += own_olds
             news += own_news
-        changes = _net(keys, olds, news)
-        # Only now, since most values were replaced within the run.
-        return changes._replace(values=self.events[0].deltas(store.name)._readable(changes.values))
+        return _net(keys, olds, news)._replace(read=self.events[0].deltas(store.name)._reader())
 
 
 def _net(keys: list[str], olds: list[Any], news: list[Any]) -> KeyChanges:
     values = dict(zip(keys, news, strict=True))
-    firsts = dict(zip(reversed(keys), reversed(olds), strict=True))
-    absent = {key for key, old in firsts.items() if old is None}
-    gone = [key for key, value in values.items() if value is None]
-    deleted = [key for key in gone if key not in absent]
-    for key in gone:
-        del values[key]
-    absent.difference_update(gone)
-    return KeyChanges(values, absent, deleted, gone, len(keys))
+    created, deleted, gone = set(compress(keys, map(is_, olds, repeat(None)))), [], []
+    if any(map(is_, news, repeat(None))):
+        # A key may have been deleted before it was created, so only its first change tells.
+        firsts = dict(zip(reversed(keys), reversed(olds), strict=True))
+        gone = [key for key, value in values.items() if value is None]
+        deleted = [key for key in gone if firsts[key] is not None]
+        created = {key for key in created if firsts[key] is None and values[key] is not None}
+        for key in gone:
+            del values[key]
+    return KeyChanges(values, created, deleted, gone, len(keys))
 
 
 def _without_drops(store: Store[Any], event: Commit | Undo) -> Iterable[Delta[Any]]:

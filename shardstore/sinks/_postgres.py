@@ -31,6 +31,7 @@ _LOCK_TIMEOUT = "55P03"
 _PASSING_STATES = ("08", "40", "53", _LOCK_TIMEOUT, "57", "58", "25006")
 _NO_PRIVILEGE = "42501"
 _COPY_ROWS_MIN = 64  # it takes two round trips, where a prepared statement takes one
+_UPDATE_ROWS_MIN = 256  # its plan depends on the table's size, so it is never prepared
 _PREPARED_MAX = 256
 _OWN_INDEX = "shardstore_"
 # PgBouncer gives all its errors the state of a broken connection.
@@ -141,10 +142,10 @@ class PostgresConnection(Connection):
             )
         return str(schema)
 
-    async def _execute(self, statements: str) -> None:
-        """One round trip, where `run` takes two."""
+    async def _execute(self, statements: str, *arguments: object) -> str:
+        """The last one's status. Without arguments it takes one round trip, where `run` takes two."""
         try:
-            await self._session.execute(statements)
+            return str(await self._session.execute(statements, *arguments))
         except _FAILURES as error:
             raise self._explained(error) from None
 
@@ -193,6 +194,22 @@ class PostgresConnection(Connection):
         await self.run_again(
             f"{self._insertion(shape, cells)} {self._on_conflict(shape, updated)}", *cells.values()
         )
+
+    async def update(self, shape: Shape, cells: Cells, updated: Sequence[str]) -> None:
+        if (count := row_count(cells)) >= _UPDATE_ROWS_MIN:
+            names = [*shape.primary_key, *updated]
+            assignments = ", ".join(
+                f"{quoted(name)} = given.column{number}::{self.types[shape.columns[name]]}"
+                for number, name in enumerate(updated, len(shape.primary_key) + 1)
+            )
+            outcome = await self._execute(
+                f"UPDATE {self.reference(shape.name)} AS own SET {assignments}"
+                f" FROM {_given([shape.columns[name] for name in names])} WHERE {self._same_key(shape)}",
+                *map(cells.__getitem__, names),
+            )
+            if outcome == f"UPDATE {count}":
+                return
+        await self.upsert(shape, cells, updated)
 
     async def insert(self, shape: Shape, cells: Cells, clash: Callable[[], Exception]) -> None:
         try:

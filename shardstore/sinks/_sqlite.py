@@ -26,7 +26,7 @@ T = TypeVar("T")
 _BUSY_SECONDS = 0.1  # the thread waits in short turns, so that a cancellation need not
 _STATEMENT_ROWS_MAX = 1024
 # Waking the thread costs as much as writing dozens of rows, so a few writes wait for the next statement.
-_PUT_OFF_ROWS_MAX = 4096
+_PUT_OFF_ROWS_MAX = 1024
 _PUT_OFF_WRITES_MAX = 8
 _SETTINGS = (
     "page_size = 16384",  # for a new file. A transaction writes most pages, each with two system calls

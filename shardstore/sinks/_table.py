@@ -1,9 +1,10 @@
 """Writes one store's table."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
+from itertools import filterfalse
 from operator import getitem
 from typing import Any
 
@@ -12,12 +13,13 @@ from shardstore._model.window import period_id
 from shardstore.sinks._changes import Changes, Closed, Restored
 from shardstore.sinks._connection import BATCH_ROWS_MAX, Cells, Connection, Shape, bounded
 from shardstore.sinks._encoding import KEY_COLUMNS, encoder_of, escaped, indexed_key, key_bounds, key_cells
-from shardstore.sinks._folding import Folds
+from shardstore.sinks._folding import Folds, Reader
 from shardstore.sinks._scanning import pages_of
 from shardstore.sinks._windows import Period
 
 LIVE = 0  # as `closed_at`. Block 0 has no block before it, so it closes nothing.
 
+_UPDATED = ("partial", "value")
 _IN_PERIOD = "key >= $1 AND key < $2 AND segment_0 = $3 AND segment_1 = $4"
 
 
@@ -47,7 +49,8 @@ class SinkTable:
                 if self._appends:  # another run may have left more items there
                     await self._delete([key for key, _ in step.entries], f"closed_at = {step.block}")
                 closed = dict(step.entries)
-                await self._upsert(self._batches(closed, closed, dict.fromkeys(closed, step.block)))
+                for cells in self._batches(closed, closed, dict.fromkeys(closed, step.block)):
+                    await self._connection.upsert(self.shape, cells, _UPDATED)
             elif isinstance(step, Restored):
                 await self._delete(step.keys, f"closed_at > {step.block}")
             else:
@@ -61,9 +64,13 @@ class SinkTable:
                 await self._delete(shortened, f"closed_at = {LIVE} AND item >= {kept}")
         else:
             await self._delete(keys.deleted, f"closed_at = {LIVE}")
-        present = keys.values.keys() - keys.created
-        await self._upsert(self._batches(present, keys.values, {}, changes.items_kept))
-        await self._insert(self._batches(keys.created, keys.values, {}))
+        present = filterfalse(keys.created.__contains__, keys.values)
+        write = self._connection.upsert if self._appends else self._connection.update
+        for cells in self._batches(present, keys.values, {}, keys.read, changes.items_kept):
+            await write(self.shape, cells, _UPDATED)
+        # A set's order would be dearer to sort, and to follow through memory.
+        created = filter(keys.created.__contains__, keys.values)
+        await self._insert(self._batches(created, keys.values, {}, keys.read))
 
     async def refill(self, view: View, keep_closed: bool) -> None:
         """Events were missed, so the archive is judged by the view's clock: closes and undos alike."""
@@ -137,31 +144,29 @@ class SinkTable:
 
     def _batches(
         self,
-        keys: Collection[str],
+        keys: Iterable[str],
         values: Mapping[str, Any],
         closed_at: Mapping[str, int],
+        read: Reader = list,
         items_kept: Mapping[str, int] | None = None,
     ) -> Iterator[Cells]:
         """The rows of these keys. In key order, each page of the index is visited once."""
         ordered, items, encode = sorted(keys), [], encoder_of(self.store)
         if self._appends:
-            kept = items_kept or {}
+            values = dict(zip(ordered, read([values[key] for key in ordered]), strict=True))
+            kept, read = items_kept or {}, list
             spans = [(key, range(kept.get(key, 0), len(values[key]))) for key in ordered]
             ordered = [key for key, span in spans for _ in span]
             items = [item for _, span in spans for item in span]
         for start in range(0, len(ordered), BATCH_ROWS_MAX):
             some = ordered[start : start + BATCH_ROWS_MAX]
-            own = list(map(values.__getitem__, some))
+            own = read(list(map(values.__getitem__, some)))
             blocks = [closed_at.get(key, LIVE) for key in some] if closed_at else [LIVE] * len(some)
             cells = key_cells(some) | {"closed_at": blocks, "partial": [0] * len(some)}
             if self._appends:
                 cells["item"] = items[start : start + BATCH_ROWS_MAX]
                 own = list(map(getitem, own, cells["item"]))
             yield from bounded(self.shape, cells | {"value": encode(own)})
-
-    async def _upsert(self, batches: Iterator[Cells]) -> None:
-        for cells in batches:
-            await self._connection.upsert(self.shape, cells, ("partial", "value"))
 
     async def _insert(self, batches: Iterator[Cells]) -> None:
         """For keys that the store did not have, which costs a database half as much."""

@@ -9,7 +9,7 @@ import select
 import socket
 import ssl
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -89,6 +89,7 @@ class _Link(asyncio.Protocol):
 
     def __init__(self) -> None:
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_HEAD_BYTES_MAX)
+        self._unread: deque[Any] = deque()
         self._arrived = Wakeup()
         self._is_lost = False
         self._failure: Exception | None = None
@@ -101,7 +102,8 @@ class _Link(asyncio.Protocol):
         if self._http.our_state is h11.IDLE:
             self.abort()  # nothing was asked, so this must not be taken for the next answer
         else:
-            self._http.receive_data(data)
+            whole, starts = memoryview(data), range(0, len(data), _PART_BYTES_MAX)
+            self._unread += [whole[start : start + _PART_BYTES_MAX] for start in starts]
             self._arrived.fire()
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -119,7 +121,9 @@ class _Link(asyncio.Protocol):
         http = self._http
         try:
             while (event := http.next_event()) is h11.NEED_DATA:
-                if not self._is_lost:
+                if self._unread:
+                    http.receive_data(self._unread.popleft())
+                elif not self._is_lost:
                     await self._arrived.wait()
                 elif self._failure is not None:
                     raise httpx.ReadError(str(self._failure))
@@ -134,7 +138,7 @@ class _Link(asyncio.Protocol):
     def rest(self) -> bool:
         """Ends an exchange, and says whether the link can carry another."""
         http = self._http
-        if http.our_state is http.their_state is h11.DONE and not any(http.trailing_data):
+        if http.our_state is http.their_state is h11.DONE and not (self._unread or any(http.trailing_data)):
             http.start_next_cycle()
             self._idle_since = time.monotonic()
             return True
@@ -162,9 +166,7 @@ class _Body(httpx.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while isinstance(event := await self._link.next_event(), h11.Data):
-            data = memoryview(event.data)
-            for start in range(0, len(data), _PART_BYTES_MAX):
-                yield bytes(data[start : start + _PART_BYTES_MAX])
+            yield bytes(event.data)
 
     async def aclose(self) -> None:
         if self._link.rest():

@@ -32,6 +32,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
 }
 _OPTIONAL = ("blockHash", "transactionIndex", "transactionHash")
 _NOT_LOGS = "the reply to eth_getLogs is not a list of logs"
+_INDEXES = {hex(index): index for index in range(1024)}
 _ordinal = itemgetter(0)
 # Their fields are gone over several times, which is much quicker while the processor's cache holds them.
 _LOGS_AT_ONCE = 256
@@ -79,6 +80,8 @@ def _are_plain(texts: Sequence[str], size: int) -> bool:
 
 
 def _plain_numbers(texts: Sequence[str]) -> list[int]:
+    with suppress(KeyError):
+        return list(map(_INDEXES.__getitem__, texts))
     values = {text: int(text, 16) for text in set(texts) if text[:2] == "0x" and len(text) < 18}
     return list(map(values.__getitem__, texts))
 

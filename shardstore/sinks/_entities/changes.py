@@ -6,24 +6,29 @@ from typing import Any, NamedTuple
 from shardstore._model.entities.layout import EntityLayout, Part
 from shardstore._model.entities.pattern import RowKey
 from shardstore._model.entities.rows import keys_by_row
-from shardstore.sinks._folding import KeyChanges
+from shardstore.sinks._folding import KeyChanges, Reader
 
 
 class PartChanges(NamedTuple):
     values: dict[RowKey, Any]
     created: dict[RowKey, str]  # the rows in which the part was empty, each with its key
     deleted: set[RowKey]
+    read: Reader  # for `values`
 
 
 def part_changes(layout: EntityLayout, part: Part, changes: KeyChanges) -> PartChanges:
     keys = keys_by_row(layout, part, changes.values)
     deleted = set(layout.matches(part, changes.deleted)[1])
-    return PartChanges(
-        {row: changes.values[key] for row, key in keys.items()},
-        # One spelling of an integer may have taken the place of another.
-        {row: key for row, key in keys.items() if key in changes.created and row not in deleted},
-        deleted.difference(keys),
-    )
+    if len(keys) == len(changes.values):
+        values = dict(zip(keys, changes.values.values(), strict=True))
+    else:
+        values = {row: changes.values[key] for row, key in keys.items()}
+    created = keys
+    if deleted or len(changes.created) < len(changes.values):
+        created = {row: key for row, key in keys.items() if key in changes.created}
+        for row in deleted:  # one spelling of an integer may have taken the place of another
+            created.pop(row, None)
+    return PartChanges(values, created, {row for row in deleted if row not in keys}, changes.read)
 
 
 def grouped(rows_by_part: dict[Part, set[RowKey]]) -> list[tuple[list[Part], list[RowKey]]]:

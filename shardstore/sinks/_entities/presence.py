@@ -45,9 +45,9 @@ class Presence:
     async def note(self, changes: dict[Part, PartChanges]) -> None:
         blank, others = [], []
         for part in (part for part in self._may_be_blank if part in changes):
-            values, created, deleted = changes[part]
+            values, created, deleted, read = changes[part]
             others += [self._blank_entry(part, row) for row in deleted]
-            for row, value in values.items():
+            for row, value in zip(values, read(list(values.values())), strict=True):
                 if all(column.cells([value])[0] is None for column in part.columns):
                     blank.append(self._blank_entry(part, row))
                 elif row not in created:

@@ -1,6 +1,6 @@
 """Writes one entity's table. Only the cells that changed are sent, and nothing is read from the stores."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -70,7 +70,8 @@ class EntityTable:
         )
         await self._refuse_shared_cells(changes, new)
         await self._presence.note(changes)
-        for rows in _batches(new):
+        # A set's order would be dearer to sort, and to follow through memory.
+        for rows in _batches(filter(new.__contains__, changes[self.layout.parts[0]].created) if new else ()):
             await self._insert(changes, rows)
         for parts, group in grouped({part: own.values.keys() - new for part, own in changes.items()}):
             for rows in _batches(group):
@@ -124,7 +125,8 @@ class EntityTable:
     ) -> Cells:
         cells = self._encoder.leading(rows)
         for part in parts:
-            cells |= self._encoder.filled(part.columns, list(map(changes[part].values.__getitem__, rows)))
+            own = changes[part]
+            cells |= self._encoder.filled(part.columns, own.read(list(map(own.values.__getitem__, rows))))
         await self.indexes.make_room(cells)
         return cells
 
@@ -135,7 +137,7 @@ class EntityTable:
             log.warning(UNMATCHED, **self._unmatched.details(parts))
 
 
-def _batches(rows: set[RowKey] | list[RowKey]) -> Iterator[list[RowKey]]:
+def _batches(rows: Iterable[RowKey]) -> Iterator[list[RowKey]]:
     """In key order, each page of the index is visited once."""
     ordered = sorted(rows)
     return (ordered[start : start + BATCH_ROWS_MAX] for start in range(0, len(ordered), BATCH_ROWS_MAX))
