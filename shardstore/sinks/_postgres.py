@@ -164,7 +164,7 @@ class PostgresConnection(Connection):
     async def _fetch_again(self, statement: str, arguments: Iterable[object]) -> Any:
         prepared = self._prepared
         if prepared is not None and statement not in prepared and len(prepared) < _PREPARED_MAX:
-            prepared[statement] = await self._session.prepare(statement)
+            prepared[statement] = await self._session.prepare(statement, name=f"shardstore_{len(prepared)}")
         if prepared is not None and statement in prepared:
             return await prepared[statement].fetch(*arguments)
         return await self._session.fetch(statement, *arguments)
