@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
+from typing import Generic, Literal, NamedTuple, TypeVar, overload
 
 from shardstore._core.blocks.jobs import Applied
-from shardstore._core.presenting import presented
 from shardstore._core.schema import Schema
 from shardstore._model.checks import plain_text, shown, whole_number
-from shardstore._model.values.codec import unpack_records
 from shardstore.errors import InputError
 
 V = TypeVar("V")
@@ -96,15 +93,6 @@ class Deltas(Sequence[Delta[V]]):
 
     def __repr__(self) -> str:
         return f"Deltas({list(self)!r})"
-
-    def _as_stored(self) -> tuple[list[int], list[str], list[Any], list[Any]]:
-        """For sinks: the ordinals, keys, old values and new values. The caller must not change them."""
-        return self._applied.merged().columns()
-
-    def _reader(self) -> Callable[[list[Any]], list[Any]]:
-        """For sinks: gives such values as a caller gets them, except that a typed record may stay a dict."""
-        present = self._schema.present_once
-        return partial(presented, present) if present is None or self._schema.appends else unpack_records
 
     def _with_segment(self, index: int, names: tuple[str, ...]) -> Deltas[V]:
         for name in names:

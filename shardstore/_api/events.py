@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from typing import Any, TypeVar, overload
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, overload
 
 from shardstore._actors.engine import Engine
 from shardstore._actors.interfaces import Feed
 from shardstore._actors.open_block import NO_CHANGES
 from shardstore._api.deltas import Deltas
 from shardstore._core.blocks.jobs import Event
+from shardstore._core.presenting import presented
 from shardstore._core.structures import Changes
 from shardstore._model.clock import Clock
 from shardstore._model.store import Store
+from shardstore._model.values.codec import unpack_records
 from shardstore.errors import InputError
 
 V = TypeVar("V")
@@ -45,6 +48,23 @@ class _Event:
         if self._event.is_undo:
             return Deltas(schema, Changes.inverse([applied.merged() for applied in blocks]))
         return Deltas(schema, blocks[0] if blocks else NO_CHANGES)
+
+    @staticmethod
+    def _stored(events: Sequence[_Event], store: str) -> StoredChanges:
+        """Of events of one database, whose subscription has this store. It makes no object for a delta."""
+        schema = events[0]._engine.schema(store)
+        index, present = schema.index, schema.present_once
+        read = partial(presented, present) if present is None or schema.appends else unpack_records
+        keys, olds, news, _ = changes = StoredChanges([], [], [], read)
+        for event in events:
+            own = event._event
+            applied = event.deltas(store)._applied if own.is_undo else own.blocks[0].by_store.get(index)
+            if applied is not None:
+                _, more_keys, more_olds, more_news = applied.merged().columns()
+                keys += more_keys
+                olds += more_olds
+                news += more_news
+        return changes
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} clock={self._event.head} position={self.position!r}>"
@@ -82,6 +102,18 @@ class Undo(_Event):
 
 def public_event(engine: Engine, event: Event, stores: list[int] | None = None) -> Commit | Undo:
     return Undo(engine, event, stores) if event.is_undo else Commit(engine, event, stores)
+
+
+class StoredChanges(NamedTuple):
+    """For sinks: a store's changes in a run of events, as columns. A value is `None` where a key is absent.
+
+    `read` gives stored values as a caller gets them, except that a typed record may stay a dict.
+    """
+
+    keys: list[str]
+    olds: list[Any]
+    news: list[Any]
+    read: Callable[[list[Any]], list[Any]]
 
 
 class Subscription(AsyncIterator[Commit | Undo]):

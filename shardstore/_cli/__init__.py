@@ -30,7 +30,7 @@ _MODULES = {
     "import": "exchange",
 }
 # With Python's 700, the logs that are fetched ahead are searched for cycles again and again.
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000
 
 
 class _Commands(click.Group):

@@ -68,7 +68,8 @@ class _Patient:
         self._backoff = Backoff()
 
     async def apply(self, event: Commit | Undo) -> None:
-        await self.insist(partial(self.sink.apply, event))
+        if not self.sink._has(event):
+            await self.insist(partial(self.sink.apply, event))
 
     async def _catch_up(self) -> None:
         await self.sink._catch_up()

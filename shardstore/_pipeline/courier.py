@@ -25,6 +25,7 @@ _GATHERING_SECONDS_MAX = 1
 class Courier:
     def __init__(self, engine: Engine, on_event: OnEvent, on_end: Callable[[], None]) -> None:
         self.error: Exception | None = None
+        self.is_full = False  # as of the last job, so `room` may not have to wait
         self._engine = engine
         self._jobs: deque[Job] = deque()
         self._changed = Wakeup()
@@ -36,7 +37,8 @@ class Courier:
 
     def expect(self, job: Job) -> None:
         self._jobs.append(job)
-        if len(self._jobs) >= self._lead:
+        self.is_full = len(self._jobs) >= self._lead
+        if self.is_full:
             self._filled.fire()
         self._changed.fire()
 
@@ -79,7 +81,8 @@ class Courier:
                     return  # the run's own drain reports it
                 await self._gather()
                 for event in [job.event for job in self._jobs if job.event is not None]:
-                    if inspect.isawaitable(handled := on_event(public_event(self._engine, event))):
+                    handled = on_event(public_event(self._engine, event))
+                    if inspect.isawaitable(handled):
                         await handled
                     self._jobs.popleft()
                     self._changed.fire()

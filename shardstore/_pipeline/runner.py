@@ -180,7 +180,8 @@ class Run:
     async def _begin(self, clock: Clock) -> BlockJob | None:
         """`None` if `on_event` has failed: one more event could push out the one that it must resume from."""
         if self._courier is not None:
-            await self._courier.room()
+            if self._courier.is_full:
+                await self._courier.room()
             if self._courier.error is not None:
                 return None
         if self._last_job is not None:

@@ -119,7 +119,15 @@ async def blocks_of(source: Source) -> AsyncGenerator[Drawn]:
         stream = aiter(source)
         try:
             async for item in stream:
-                yield Drawn(*checked_pair(item))
+                if (
+                    type(item) is tuple
+                    and len(item) == 2
+                    and type(item[0]) is Clock
+                    and type(item[1]) is list
+                ):
+                    yield tuple.__new__(Drawn, (*item, False, None))
+                else:
+                    yield Drawn(*checked_pair(item))
         finally:
             if stream is not source and hasattr(stream, "aclose"):
                 await stream.aclose()

@@ -42,15 +42,8 @@ class Folds:
         if keep_closed:
             deltas = [delta for event in self.events for delta in _without_drops(store, event)]
             return _net(*(list(map(itemgetter(at), deltas)) for at in (2, 3, 4)))
-        keys: list[str] = []
-        olds: list[Any] = []
-        news: list[Any] = []
-        for event in self.events:
-            _, own_keys, own_olds, own_news = event.deltas(store.name)._as_stored()
-            keys += own_keys
-            olds += own_olds
-            news += own_news
-        return _net(keys, olds, news)._replace(read=self.events[0].deltas(store.name)._reader())
+        keys, olds, news, read = Commit._stored(self.events, store.name)
+        return _net(keys, olds, news)._replace(read=read)
 
 
 def _net(keys: list[str], olds: list[Any], news: list[Any]) -> KeyChanges:

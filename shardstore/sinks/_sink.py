@@ -48,10 +48,10 @@ class Sink:
         Pass it to `Pipeline.run` as `on_event`. Events that the database has committed since go into the
         same transaction. An event may be given twice, late or not at all: each takes effect once.
         """
-        if not isinstance(event, Commit | Undo):
+        if not isinstance(event, (Commit, Undo)):
             raise InputError(f"a sink applies a Commit or an Undo, not a {type(event).__name__}.")
         self._check_open()
-        if event.position not in self._covered:
+        if not self._has(event):
             await self._catch_up()
 
     async def follow(self) -> None:
@@ -71,6 +71,10 @@ class Sink:
 
     def __repr__(self) -> str:
         return f"<Sink {self._output.place} position={self._position!r}>"
+
+    def _has(self, event: Commit | Undo) -> bool:
+        """Whether the last step is known to have taken it."""
+        return event.position in self._covered
 
     async def _follow_until_behind(self) -> bool:
         """Whether the events came to their end."""
@@ -155,7 +159,7 @@ class Sink:
                     await self._skip(position, view)
                 else:
                     await self._output.write(position, events)
-                    covered.update(event.position for event in events)
+                    covered.update([event.position for event in events])
             return view.position, covered
 
     def _subscribe(self, after: str) -> _Subscription:

@@ -42,7 +42,7 @@ class SinkTable:
     async def write(self, folds: Folds, keep_closed: bool, timestamp: int | None) -> None:
         """`timestamp` is that of the block before the events."""
         keys, changes = folds.of(self.store), Changes(self.store, keep_closed, timestamp)
-        for event in folds.events:
+        for event in folds.events if keep_closed or self._appends else ():
             changes.add(event)
         for step in changes.archive_steps:
             if isinstance(step, Closed):

@@ -11,7 +11,7 @@ from shardstore.evm import _values
 from shardstore.evm._live.json_bodies import Call
 from shardstore.evm._live.refusals import Cause, Refused, Unsettled
 from shardstore.evm._live.replies import Finds
-from shardstore.evm._live.rpc import Need, Rpc
+from shardstore.evm._live.rpc import BATCH_CALLS_MAX, Need, Rpc
 
 # Behind a load balancer, the next call may reach a backend that does not lag.
 LAG_RETRIES = 4
@@ -89,14 +89,18 @@ class Headers:
         failures = 0
         while True:
             problem = ""
-            replies = await self._rpc.call_many([header_call(number) for number in numbers])
-            for number, reply in zip(numbers, replies, strict=True):
-                if isinstance(reply, Refused):
-                    problem = f": {reply}"
-                    if reply.cause is Cause.NULL_ROUND:
-                        headers[number] = None
-                elif reply is not None and (header := header_of(reply, number)).clock.number == number:
-                    headers[number] = header
+            # Each wave is read at once, while the processor's cache holds it.
+            wave = BATCH_CALLS_MAX * self._rpc.manners.concurrency
+            for start in range(0, len(numbers), wave):
+                some = numbers[start : start + wave]
+                replies = await self._rpc.call_many(list(map(header_call, some)))
+                for number, reply in zip(some, replies, strict=True):
+                    if isinstance(reply, Refused):
+                        problem = f": {reply}"
+                        if reply.cause is Cause.NULL_ROUND:
+                            headers[number] = None
+                    elif reply is not None and (header := header_of(reply, number)).clock.number == number:
+                        headers[number] = header
             lacking = [number for number in numbers if number not in headers]
             failures = failures + 1 if len(lacking) == len(numbers) else 1
             if failures > LAG_RETRIES or self._hides_null_rounds:
@@ -150,12 +154,14 @@ class Branch:
 
     async def look_again(self, numbers: Iterable[int]) -> None:
         if numbers := list(dict.fromkeys(numbers)):
-            for number, header in (await self._headers.numbered(numbers)).items():
-                self.note(number, header)
+            headers = await self._headers.numbered(numbers)
+            for number in self.seen.keys() & headers.keys():
+                self.note(number, headers.pop(number))
+            self.seen |= headers
 
     def note(self, number: int, header: Header | None) -> None:
         known = self.seen.setdefault(number, header)
-        if known is not header and (known and known.clock) != (header and header.clock):
+        if (known and known.clock) != (header and header.clock):
             raise Unsettled(f"block {number} was replaced while its range was fetched")
 
     def check(self, finds: Finds) -> None:
