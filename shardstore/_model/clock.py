@@ -18,10 +18,6 @@ class Clock:
     parent_id: str | None = None
 
     def __post_init__(self) -> None:
-        number, timestamp, own, parent = self.number, self.timestamp, self.id, self.parent_id
-        are_numbers_plain = type(number) is type(timestamp) is int and not (number | timestamp) >> 63
-        if are_numbers_plain and type(own) is type(parent) is str and own.isascii() and parent.isascii():
-            return
         for name in ("number", "timestamp"):
             value = getattr(self, name)
             if (type(value) is not int or value >> 63) and (value is not None or name == "number"):
@@ -37,3 +33,16 @@ def is_same_block(one: Clock | None, other: Clock) -> bool:
     return (
         one is not None and one.number == other.number and (one.id == other.id or None in (one.id, other.id))
     )
+
+
+_set_number, _set_timestamp, _set_id, _set_parent_id = (vars(Clock)[name].__set__ for name in Clock.__slots__)
+
+
+def trusted_clock(number: int, timestamp: int | None, id: str | None, parent_id: str | None) -> Clock:
+    """Of values that are known to be right, in a third of the constructor's time."""
+    clock = object.__new__(Clock)
+    _set_number(clock, number)
+    _set_timestamp(clock, timestamp)
+    _set_id(clock, id)
+    _set_parent_id(clock, parent_id)
+    return clock

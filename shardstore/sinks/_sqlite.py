@@ -107,13 +107,13 @@ class SqliteConnection(Connection):
         await self._write(lambda file: _run_on_values(file, start, [*cells.values()], end), row_count(cells))
 
     async def insert(self, shape: Shape, cells: Cells, clash: Callable[[], Exception]) -> None:
+        # A statement that can fail halfway would first copy each page that it changes to a journal.
+        start, end = _insert_into(shape, cells), self._on_conflict(shape, ())
+
         def write(file: sqlite3.Connection) -> None:
-            try:
-                _run_on_values(file, _insert_into(shape, cells), [*cells.values()], "")
-            except sqlite3.IntegrityError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY:
-                    raise
-                raise clash() from None
+            inserted = sum(done.rowcount for done in _on_values(file, start, [*cells.values()], end))
+            if inserted < row_count(cells):
+                raise clash()
 
         await self._write(write, row_count(cells))
 
@@ -224,9 +224,12 @@ def _insert_into(shape: Shape, cells: Cells) -> str:
 def _run_on_values(
     file: sqlite3.Connection, opening: str, columns: Sequence[Sequence[Any]], ending: str
 ) -> list[Row]:
-    if not columns:
-        return []
-    found: list[Row] = []
+    return [row for done in _on_values(file, opening, columns, ending) for row in done] if columns else []
+
+
+def _on_values(
+    file: sqlite3.Connection, opening: str, columns: Sequence[Sequence[Any]], ending: str
+) -> Iterator[sqlite3.Cursor]:
     width, count = len(columns), len(columns[0])
     cells: list[Any] = [None] * (width * count)
     for at, column in enumerate(columns):
@@ -234,8 +237,7 @@ def _run_on_values(
     one_row = f"({','.join('?' * width)})"
     for start, stop in _spans(file, count, width):
         statement = f"{opening} VALUES {','.join([one_row] * (stop - start))} {ending}"
-        found += file.execute(statement, cells[start * width : stop * width])
-    return found
+        yield file.execute(statement, cells[start * width : stop * width])
 
 
 def _spans(file: sqlite3.Connection, rows: int, width: int) -> Iterator[tuple[int, int]]:

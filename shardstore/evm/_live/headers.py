@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shardstore import Clock
+from shardstore._model.clock import trusted_clock
 from shardstore.evm import _values
 from shardstore.evm._live.json_bodies import Call
 from shardstore.evm._live.refusals import Cause, Refused, Unsettled
@@ -43,7 +44,7 @@ def header_of(reply: Any, name: object) -> Header:
     try:
         number, time, own, parent = reply["number"], reply["timestamp"], reply["hash"], reply["parentHash"]
         if _are_plain(f"{number} {time} {own} {parent}"):
-            clock = Clock(int(number, 16), int(time, 16), own, parent)
+            clock = trusted_clock(int(number, 16), int(time, 16), own, parent)
         else:
             clock = Clock(
                 _values.integer(number), _values.timestamp(time), _values.word(own), _values.word(parent)

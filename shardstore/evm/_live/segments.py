@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from shardstore import Clock
+from shardstore._model.clock import trusted_clock
 from shardstore.evm._live.archive import Archive, Record, packed
 from shardstore.evm._live.children import Candidates, Frontier
 from shardstore.evm._live.headers import Branch, Header, View
@@ -126,7 +127,7 @@ class Fetcher:
         given = {clock.number: clock for clock in [*clocks, *bounds[-1:]]}
         for number, found in finds.items():
             if number not in given:
-                given[number] = Clock(number, found.timestamp, found.id)
+                given[number] = trusted_clock(number, found.timestamp, found.id, None)
             elif given[number].id != found.id:
                 raise Unsettled(f"the logs given for block {number} do not fit its header or the range")
         if bounds and bounds[0].number in given:

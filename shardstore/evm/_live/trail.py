@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardstore import Clock
+from shardstore._model.clock import trusted_clock
 from shardstore.errors import HistoryError
 from shardstore.evm._live.node import Node
 from shardstore.evm._logging import report
@@ -38,7 +39,7 @@ class Trail:
         """The clock to give."""
         if self.given:
             if clock.parent_id != self.given[-1].id:
-                clock = Clock(clock.number, clock.timestamp, clock.id, self.given[-1].id)
+                clock = trusted_clock(clock.number, clock.timestamp, clock.id, self.given[-1].id)
         elif self._replaced_first:
             # Sharing the orphan's parent tells the database to undo that block too, and so all of them.
             clock = replace(clock, parent_id=self._replaced_first.parent_id)
