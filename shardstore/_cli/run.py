@@ -160,8 +160,8 @@ async def _rebuild(plan: SourcePlan, workers: object, options: _Options, interru
     built = await rebuild.carry_out_unless(interruption.stopping)
     if built and options.deltas is not None:
         say(
-            f"warning: the earlier deltas in {options.deltas} are of the old {', '.join(built)}. "
-            "Export those stores, and go on from that.",
+            f"warning: the earlier deltas in {options.deltas} lack the rebuilt history of "
+            f"{', '.join(built)}. Export those stores, and go on from that.",
             err=True,
         )
     return built is not None

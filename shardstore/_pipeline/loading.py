@@ -1,14 +1,20 @@
 """Finds the pipeline that `FILE.py[:NAME]` names."""
 
 import importlib.util
+import os
 import re
 import sys
+import time
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
 from shardstore._model.entities.layout import layouts_of
 from shardstore._pipeline.pipeline import Pipeline
 from shardstore.errors import InputError
+
+_FILE_TIME_SECONDS = 2
 
 
 def file_and_name(reference: str) -> tuple[Path, str]:
@@ -58,10 +64,19 @@ def _imported(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Cached bytecode outlives an edit that keeps a file's size and falls in the same second.
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    known, started = set(sys.modules), time.time()
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     finally:
-        sys.dont_write_bytecode = before
+        for new in sys.modules.keys() - known:
+            _drop_doubtful_bytecode(sys.modules[new], started)
     return module
+
+
+def _drop_doubtful_bytecode(module: object, read_at: float) -> None:
+    """Python would go on using it after an edit that keeps the file's size and falls in the same second."""
+    spec = getattr(module, "__dict__", {}).get("__spec__")
+    if isinstance(spec, ModuleSpec) and spec.origin and spec.cached and spec.origin.endswith(".py"):
+        with suppress(OSError):
+            if os.stat(spec.origin).st_mtime > read_at - _FILE_TIME_SECONDS:
+                os.unlink(spec.cached)

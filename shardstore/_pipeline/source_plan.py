@@ -128,7 +128,7 @@ class SourcePlan:
         # Files that no source filters are read whole, whatever the options say.
         if selection.filters is None and (self._is_live() or not self._is_evm):
             filters: Any = self._options.get("address"), self._options.get("topics")
-            with suppress(InputError):  # another kind of source may have other addresses
+            with suppress(InputError, TypeError):  # another kind of source may have other addresses
                 filters = self._options.get("filters") or evm_side().filters_of(*filters)
                 filters = frozenset(filters)
             selection = Selection(digest_of(filters))

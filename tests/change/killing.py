@@ -20,6 +20,7 @@ BLOCKS = 30
 PERIOD = Window("P", 50)
 _DISK_CALLS = {"execute", "executemany", "commit", "backup", "close", "open", "write", "pwrite", "fsync"}
 _DISK_CALLS |= {"fdatasync", "rename", "replace", "link", "unlink", "remove", "mkdir", "rmdir", "truncate"}
+_DISK_CALLS |= {"flush", "ingest_external_file", "finish"}
 
 
 def source(locations, history):

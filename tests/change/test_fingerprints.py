@@ -2,8 +2,10 @@
 
 import ast
 import json
+import os
 import subprocess
 import sys
+import time
 
 import pytest
 from projects import load, write
@@ -284,6 +286,16 @@ def test_a_file_that_was_edited_after_its_import_is_not_taken_at_its_word(tmp_pa
     recorded = of_stores(running)
     assert differing(recorded) == {"others"}
     assert recorded["others"] != of_stores(load(tmp_path / "project"))["others"]
+
+
+def test_two_saves_within_a_second_are_both_seen(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
+    project, now, found = tmp_path / "project", time.time() + 60, []
+    for files in (edited("+ 13", "+ 14"), {"helpers": HELPERS}):
+        write(project, **files)
+        os.utime(project / "helpers.py", (now, now))
+        found.append(differing(of_stores(load(project))))
+    assert found == [{"others"}, set()]
 
 
 def test_an_events_names_and_layout_count():

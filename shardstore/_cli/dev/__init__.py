@@ -20,9 +20,9 @@ from shardstore._cli.terminal import say
 from shardstore._pipeline.loading import file_and_name
 
 FOLDER_NAME = ".shardstore"
+STOPPING_SECONDS = 5
 
 _LOOK_SECONDS = 0.1
-_STOPPING_SECONDS = 5
 _WRONG_USAGE = 2
 _HELP = """Run a pipeline, and on each save redo the stores that changed.
 
@@ -80,7 +80,7 @@ def _report_end(status: int) -> None:
 def _stop(child: "subprocess.Popen[bytes]") -> None:
     child.terminate()
     try:
-        child.wait(_STOPPING_SECONDS)
+        child.wait(STOPPING_SECONDS)
     except subprocess.TimeoutExpired:  # a handler may be stuck, and the state survives this
         child.kill()
         child.wait()

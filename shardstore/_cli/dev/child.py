@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import click
 
 from shardstore._cli import run_as_program
-from shardstore._cli.dev import FOLDER_NAME, dev_command
+from shardstore._cli.dev import FOLDER_NAME, STOPPING_SECONDS, dev_command
 from shardstore._cli.dev.watching import telling_of_reads
 from shardstore._cli.reporting import configure_logs
 from shardstore._cli.run import run_loaded
@@ -61,6 +62,8 @@ def _end_with(parent: socket.socket) -> None:
     with suppress(OSError):
         parent.recv(1)
     os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(STOPPING_SECONDS)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":
