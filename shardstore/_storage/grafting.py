@@ -44,7 +44,8 @@ def graft(
 ) -> None:
     """Makes `live` hold the stores of `catalog`: those in `built` from `side`, and the others as they are.
 
-    Both must be closed and at one head, and the caller holds the lock of `live`. Old positions end.
+    Both must be closed and at one head, and the caller holds the lock of `live`. Old positions end, and
+    the note "graft" gives the head's old and new one, between which the kept stores are unchanged.
     """
     with ExitStack() as stack:
         ours = _Donor(_opened(live, stack), [one.name for one in catalog.stores if one.name not in built])
@@ -54,7 +55,7 @@ def graft(
         for donor in donors:
             catalog = donor.checked(catalog, donors[0])
         plan = _Plan(ours, donors)
-        settings = plan.settings(catalog, notes)
+        settings = plan.settings(catalog, {**notes, "graft": [ours.survey.published.position, plan.position]})
         manifest = Manifest(plan.start, position_text(plan.epoch, plan.start))
         if plan.block is not None:
             manifest = manifest._replace(base=ours.reader.manifest.base + 1)
@@ -126,6 +127,7 @@ class _Plan:
         self.block, self._number = latest.block, latest.number
         numbers = {link.number for donor in donors for link in donor.survey.links}
         self._later = sorted(number for number in numbers if number > self._number)
+        self.position = position_text(self.epoch, self.start + len(self._later))
 
     def settings(self, catalog: Catalog, notes: Mapping[str, Any]) -> Settings:
         old = self._ours.reader.settings

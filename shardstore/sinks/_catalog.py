@@ -122,6 +122,11 @@ class Catalog:
             *(table.name for table in tables),
         )
 
+    async def rename_position(self, tables: Sequence[Listed], old: str, new: str) -> None:
+        for table in tables:
+            statement = f"UPDATE {self._tables} SET position = $1 WHERE position = $2 AND table_name = $3"
+            await self._connection.run(statement, new, old, table.name)
+
     async def has_own(self, shape: Shape) -> bool:
         """Raises `StateError` if something else has its name."""
         columns = await self._connection.columns_of(shape.name)

@@ -40,6 +40,8 @@ class SqlTables(Output):
         self._tables = await preparation.tables()
         used = {store.name for table in self._tables for store in table.stores}
         self.stores = [store for store in self._db.stores if store.name in used]
+        if graft := self._db._notes.get("graft"):  # the tables of rebuilt stores have no position by now
+            await self._catalog.rename_position(self._tables, *graft)
         if preparation.rebuilt:
             self._follows_rebuild = True
             log.info("refilling the tables of rebuilt stores", sink=self.place, tables=preparation.rebuilt)

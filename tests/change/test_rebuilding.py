@@ -1,11 +1,13 @@
 """`Pipeline.rebuild`, over sources that fit the state and sources that do not."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 import shardstore
-from shardstore import Clock, HistoryError, InputError, Pipeline, StateError, evm
+from shardstore import Clock, HistoryError, InputError, Pipeline, StateError, evm, sinks
 from shardstore._pipeline.change import stretch
 from support.blocks import commit, whole_state
 from support.commands import cli, refused
@@ -109,6 +111,28 @@ async def test_stores_are_added_and_dropped_and_old_positions_end(state):
             await anext(db.subscribe(after=position))
         await db.undo(4)
         assert await whole_state(db) == {"sums": {"k": 7}, "extra": {"k": 4}}
+
+
+@pytest.mark.parametrize("undo_blocks", [0, 2, 128])
+async def test_a_sink_refills_only_the_tables_of_rebuilt_stores(tmp_path, caplog, undo_blocks):
+    async def tables_after(pipeline):
+        async with (
+            shardstore.open(pipeline.stores, tmp_path / "state", undo_blocks=undo_blocks) as db,
+            sinks.open(f"sqlite:///{tmp_path}/sink.db", db) as sink,
+        ):
+            await pipeline.run(db, pipeline.source.blocks, on_event=sink.apply)
+        with closing(sqlite3.connect(tmp_path / "sink.db")) as connection, connection:
+            found = [
+                dict(connection.execute(f"SELECT key, value FROM {name}")) for name in ("sums", "blocks")
+            ]
+            for name in ("sums", "blocks") if len(found[1]) == 1 else ():  # a refill takes this away
+                connection.execute(f"UPDATE {name} SET key = 'marked' WHERE key = 'k'")
+        return found
+
+    await tables_after(made(Feed(numbered(range(3, 8))), 1))
+    await (pipeline := made(Feed(numbered(range(3, 9))), 2)).rebuild(tmp_path / "state")
+    assert await tables_after(pipeline) == [{"k": "66"}, {"marked": "5", "k": "6"}]
+    assert not caplog.text
 
 
 async def test_a_stale_store_is_built_although_its_code_is_as_it_was(state):

@@ -57,7 +57,7 @@ async def test_the_result_equals_a_folder_that_had_those_stores_all_along(tmp_pa
     shutil.rmtree(tmp_path / "side")
     assert len(list((tmp_path / "live").glob("state.base-*"))) <= 1
     with inspecting(tmp_path / "live", thorough=True) as engine:
-        assert engine.notes == {"note": 1}
+        assert engine.notes["note"] == 1
     wanted = kept.model_of(stores, 3, chain)
     async with shardstore.open(stores, tmp_path / "live", memory_bytes=2000) as db:
         assert (db.history, db.cursor) == (wanted.history, wanted.head.cursor)
