@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import aclosing
 from typing import Any, Generic, TypeVar, overload
 
 from shardstore._actors.engine import READS_BETWEEN_YIELDS, Engine
@@ -110,13 +110,14 @@ class Table(Generic[V]):
         self._check_open()
         await self._engine.pace(_READS_OF_A_SCAN)
         closed, reads = bool(closed) and self._schema.store.keep_closed, self._engine.reads
-        async with (
-            self._pinned(closed) as pin,
-            aclosing(reads.pages(pin, self._schema.index, wanted, closed)) as pages,
-        ):
-            async for keys, values in pages:
-                yield zip(keys, presented(self._schema.present_once, values), strict=True)
-                self._check_open()
+        pin = await self._view_pin() if closed else self._pin
+        try:
+            async with aclosing(reads.pages(pin, self._schema.index, wanted, closed)) as pages:
+                async for keys, values in pages:
+                    yield zip(keys, presented(self._schema.present_once, values), strict=True)
+                    self._check_open()
+        finally:
+            self._release(pin)
 
     async def _closing_blocks(self, keys: list[str]) -> list[int | None]:
         """For sinks, in a view of a store with `keep_closed`: the block that closed each key, if one has."""
@@ -128,7 +129,8 @@ class Table(Generic[V]):
         self._check_open()
         if not self._schema.store.keep_history:
             raise no_history(self._schema.name, "versions")
-        async with self._pinned(True) as pin:
+        pin = await self._view_pin()
+        try:
             while True:
                 await self._engine.pace(READS_BETWEEN_YIELDS)
                 clocks, values, start = await self._engine.reads.versions(
@@ -138,6 +140,8 @@ class Table(Generic[V]):
                 self._check_open()
                 if start is None:
                     return
+        finally:
+            self._release(pin)
 
     async def _read(self, keys: object, closed: bool = False) -> list[object]:
         self._check_open()
@@ -146,20 +150,19 @@ class Table(Generic[V]):
         await self._engine.pace(quick_reads + len(listed) + 1)
         if not (closed and self._schema.store.keep_closed):
             return await self._engine.reads.read(self._pin, self._schema.index, listed)
-        async with self._pinned(True) as pin:
-            return await self._engine.reads.read(pin, self._schema.index, listed, True)
-
-    @asynccontextmanager
-    async def _pinned(self, is_needed: bool) -> AsyncIterator[int]:
-        """What a folder keeps is read through a view."""
-        if not is_needed or self._pin != PUBLISHED:
-            yield self._pin
-            return
-        pin = await self._engine.backend.pin(None)
+        pin = await self._view_pin()
         try:
-            yield pin.number
+            return await self._engine.reads.read(pin, self._schema.index, listed, True)
         finally:
-            self._engine.reads.unpin(pin.number)
+            self._release(pin)
+
+    async def _view_pin(self) -> int:
+        """What a folder keeps is read through a view: this table's own, or one of the head."""
+        return (await self._engine.backend.pin(None)).number if self._pin == PUBLISHED else self._pin
+
+    def _release(self, pin: int) -> None:
+        if pin != self._pin:
+            self._engine.reads.unpin(pin)
 
     def _check_open(self) -> None:
         if not self._is_open:

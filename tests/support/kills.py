@@ -62,7 +62,7 @@ def _index(pipe, folder, stores, chain, options):
 def _killed(moment, seconds, *arguments):
     """Kills the indexer that long after it has announced the moment. Returns the last acknowledged block."""
     context = multiprocessing.get_context("forkserver")  # this process has RocksDB's threads, so cannot fork
-    context.set_forkserver_preload(["support.kills"])
+    context.set_forkserver_preload([kept.__name__, journal.__name__, inspecting.__module__])
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_index, args=(theirs, *arguments))
     process.start()
@@ -158,7 +158,5 @@ def kill_many(count, root):
 
 
 if __name__ == "__main__":
-    from support import kills  # so that the children find their function by this name
-
     with tempfile.TemporaryDirectory() as temporary:
-        print("every kill left a whole state:", dict(kills.kill_many(int(sys.argv[1]), Path(temporary))))
+        print("every kill left a whole state:", dict(kill_many(int(sys.argv[1]), Path(temporary))))

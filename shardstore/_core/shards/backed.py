@@ -39,6 +39,7 @@ class BackedGroup(ShardGroup):
         self.has_budget = budget is not None
         self._budget = budget
         self._tidy_above = budget or 0
+        self._never_final: set[int] = set()
         self._has_evicted = False
         self._warmed_to: dict[int, KeyRange | None] = {}
 
@@ -57,6 +58,10 @@ class BackedGroup(ShardGroup):
             self.residences[store].absent.update(changes.removed())
         return changes
 
+    def undo(self, seq: int, undone: list[int]) -> dict[int, Changes]:
+        self._never_final.update([seq, *undone])
+        return super().undo(seq, undone)
+
     def publish(self, seq: int, forgotten: Iterable[int]) -> None:
         self._settle(forgotten)
         ShardGroup.publish(self, seq, ())
@@ -71,7 +76,11 @@ class BackedGroup(ShardGroup):
     def _settle(self, seqs: Iterable[int]) -> None:
         residences = self.residences
         for seq in seqs:
-            for store, changes in self.steps.pop(seq, {}).items():
+            step = self.steps.pop(seq, {})
+            if seq in self._never_final:
+                self._never_final.remove(seq)
+                continue
+            for store, changes in step.items():
                 residences[store].settled.add(changes)
 
     # Reading.

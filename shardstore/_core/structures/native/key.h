@@ -110,6 +110,8 @@ typedef struct {
     bool is_used : 1;    /* since eviction last passed it */
     bool is_held : 1;    /* against the eviction under way */
     bool is_settled : 1; /* it is in the `Settled` that still takes keys */
+    bool is_new : 1;     /* and was created after that began */
+    bool is_void : 1;    /* and deleted again */
     char bytes[];
 } Entry;
 
@@ -126,7 +128,7 @@ static inline Entry *entry_new(Key key) {
     entry->hash = key.hash;
     entry->length = (uint16_t)key.length;
     entry->is_ascii = all < 0x80;
-    entry->is_used = entry->is_held = entry->is_settled = false;
+    entry->is_used = entry->is_held = entry->is_settled = entry->is_new = entry->is_void = false;
     memcpy(entry->bytes, key.bytes, key.length);
     return entry;
 }

@@ -2,6 +2,7 @@
  *
  * It holds their entries, which a flag keeps from being listed twice, so adding a key hashes nothing.
  * A key that was deleted and made again has two entries, and is listed once only after `sort`.
+ * One that came and went, as the keys of a window do, is dropped on closing: the base never had it.
  */
 
 typedef struct {
@@ -20,19 +21,30 @@ static PyObject *settled_add(Settled *self, PyObject *given) {
     for (size_t at = 0; at < step->count; at++) {
         Entry *entry = step->changes[at].entry;
         prefetch(step->changes[Py_MIN(at + 12, step->count - 1)].entry);
-        if (entry->is_settled) continue;
+        if (entry->is_settled) {
+            entry->is_void = entry->is_new && !step->changes[at].new;
+            continue;
+        }
         if (!RESERVE(self->entries, self->capacity, self->count + 1)) return NULL;
         entry->is_settled = true;
+        entry->is_new = !step->changes[at].old;
         self->entries[self->count++] = entry_hold(entry);
     }
     Py_RETURN_NONE;
 }
 
 static PyObject *settled_close(Settled *self, PyObject *Py_UNUSED(nothing)) {
-    for (size_t at = 0; !self->is_closed && at < self->count; at++) {
+    if (self->is_closed) Py_RETURN_NONE;
+    size_t kept = 0;
+    for (size_t at = 0; at < self->count; at++) {
+        Entry *entry = self->entries[at];
         prefetch(self->entries[Py_MIN(at + 12, self->count - 1)]);
-        self->entries[at]->is_settled = false;
+        bool is_void = entry->is_void;
+        entry->is_settled = entry->is_void = false;
+        if (is_void) entry_release(entry);
+        else self->entries[kept++] = entry;
     }
+    self->count = kept;
     self->is_closed = true;
     Py_RETURN_NONE;
 }
@@ -82,7 +94,7 @@ static PyObject *settled_new(PyObject *type, PyObject *const *Py_UNUSED(argument
 static void settled_free(Settled *self) {
     for (size_t at = 0; at < self->count; at++) {
         prefetch(self->entries[Py_MIN(at + 12, self->count - 1)]);
-        if (!self->is_closed) self->entries[at]->is_settled = false;
+        if (!self->is_closed) self->entries[at]->is_settled = self->entries[at]->is_void = false;
         entry_release(self->entries[at]);
     }
     PyMem_Free(self->entries);

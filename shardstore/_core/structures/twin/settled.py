@@ -17,6 +17,7 @@ class Settled:
         return len(self.keys)
 
     def add(self, changes: Changes) -> None:
+        """Takes each final step in turn. It may leave out a key that they created and deleted again."""
         self.keys.update(changes.columns()[1])
 
     def close(self) -> None:
