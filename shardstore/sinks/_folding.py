@@ -61,10 +61,10 @@ def _net(keys: list[str], olds: list[Any], news: list[Any]) -> KeyChanges:
 
 
 def _without_drops(store: Store[Any], event: Commit | Undo) -> Iterable[Delta[Any]]:
-    """No handler can touch a closed period of such a store, so any delta there is a drop or its undoing."""
-    for clock, share in event._by_block() if isinstance(event, Undo) else [(event.clock, event)]:
-        for delta in share.deltas(store.name):
-            if delta.ordinal or delta.operation == "update" or not is_closed(delta.key, store.windows, clock):
-                yield delta
-            elif delta.operation == "create":  # its row is missing if it closed before the store kept any
-                yield delta._replace(old_value=delta.new_value)
+    deltas = event.deltas(store.name)
+    if isinstance(event, Undo):
+        # A key that comes back may have a row, or none if it closed before the store kept closed keys.
+        return (one._replace(old_value=one.new_value) if one.operation == "create" else one for one in deltas)
+    # No handler can touch a closed period of such a store, so any delete there is a drop.
+    windows, clock = store.windows, event.clock
+    return (one for one in deltas if one.operation != "delete" or not is_closed(one.key, windows, clock))

@@ -44,20 +44,24 @@ class Preparation:
 
     async def tables(self) -> list[SinkTable | EntityTable]:
         self._entries = await self._catalog.entries()
+        await self._forget_dropped_tables()
         self._origins = await self._catalog.origins()
         self._taken = {entry.table_name.lower() for entry in self._entries.values()}
-        stores = [*self._wanted.stores, *[one for one in self._wanted.optional if await self._has_table(one)]]
+        stores = [*self._wanted.stores, *filter(self._has_table, self._wanted.optional)]
         entities = [await self._entity_table(layout) for layout in self._wanted.entities]
         return [*[await self._store_table(store) for store in stores], *entities]
 
-    async def _has_table(self, store: Store[Any]) -> bool:
+    async def _forget_dropped_tables(self) -> None:
+        """Or their block would seem to stand still. One that is to be made again keeps its name."""
+        wanted = {escaped(one.name) for own in (self._wanted.stores, self._wanted.entities) for one in own}
+        for name, entry in list(self._entries.items()):
+            if name not in wanted and await self._connection.columns_of(entry.table_name) is None:
+                await self._catalog.remove(entry.table_name)
+                del self._entries[name]
+
+    def _has_table(self, store: Store[Any]) -> bool:
         entry = self._entries.get(escaped(store.name))
-        if entry is None or entry.policy == ENTITY_POLICY:
-            return False
-        if await self._connection.columns_of(entry.table_name) is None:
-            await self._catalog.remove(entry.table_name)  # or its block would seem to stand still
-            return False
-        return True
+        return entry is not None and entry.policy != ENTITY_POLICY
 
     async def _place(self, kind: str, name: str) -> tuple[str, Entry | None]:
         """The table's name, and its entry if the table is there."""
@@ -188,5 +192,5 @@ def _meaning(layout: EntityLayout) -> str:
         [part.store.name, part.suffix, [[one.name, str(one.type), one.field] for one in part.columns]]
         for part in layout.parts
     ]
-    seconds = layout.window and layout.window.seconds
-    return hashlib.sha256(ascii([layout.entity.pattern, seconds, parts]).encode()).hexdigest()[:32]
+    window = layout.window and [layout.window.seconds, layout.window.keep]
+    return hashlib.sha256(ascii([layout.entity.pattern, window, parts]).encode()).hexdigest()[:32]

@@ -266,6 +266,8 @@ async def test_with_entities_only_named_stores_and_those_with_tables_are_mirrore
         assert await target.live(AMOUNTS) == {"a": 3}
         await target.query("DROP TABLE amounts")
         assert await tables(entities=[POOL], stores=[]) == {"pool", "counts"}
+        await target.query("DROP TABLE pool")
+        assert await tables(stores=["counts"]) == {"counts"}
 
 
 async def test_a_users_table_of_an_entitys_name_is_left_alone(target):
@@ -398,3 +400,23 @@ async def test_a_refill_streams_a_state_that_does_not_fit_its_memory(sqlite_targ
     for statement in ("SELECT sum(length(name)) FROM e", "SELECT sum(length(value)) FROM names"):
         assert await sqlite_target.query(statement) == [(50_000_000,)]
     assert peak < 20_000_000
+
+
+async def test_closed_rows_outlast_a_change_of_how_many_periods_are_kept(target, tmp_path):
+    entity = Entity("e", "h:{hour:int}", columns={"n": "counts"})
+    brief, longer = (
+        Store("counts", "add", "int64", windows=[Window("h", 10, keep)], keep_closed=True) for keep in (1, 5)
+    )
+    async with (
+        shardstore.open([brief], tmp_path / "state") as db,
+        sinks.open(target.url, db, entities=[entity]) as sink,
+    ):
+        await sink.apply(await commit(db, 1, 10, counts=adding("h:1")))
+        await commit(db, 2, 20, counts=adding("h:2"))
+    async with (
+        shardstore.open([longer], tmp_path / "state") as db,
+        sinks.open(target.url, db, entities=[entity]) as sink,
+    ):
+        assert await target.query("SELECT hour FROM e ORDER BY 1") == [(1,), (2,)]
+        await sink.apply(await db.undo(1))
+    assert await target.query("SELECT * FROM e") == [(1, 10, 1)]
