@@ -67,9 +67,9 @@ class Form(ABC):
     """Whether each record is a line that is not parsed yet."""
 
     @abstractmethod
-    def columns(self, batch: "Batch") -> Columns: ...
+    def columns(self, batch: "RawBatch") -> Columns: ...
 
-    def topic_columns(self, batch: "Batch") -> Columns:
+    def topic_columns(self, batch: "RawBatch") -> Columns:
         """At least the topics."""
         return self.columns(batch)
 
@@ -86,7 +86,7 @@ class Cells(Form):
 
     fields: tuple[str | None, ...]
 
-    def columns(self, batch: "Batch") -> Columns:
+    def columns(self, batch: "RawBatch") -> Columns:
         return by_field(self.fields, batch.records)
 
 
@@ -95,7 +95,7 @@ def by_field(fields: Sequence[str | None], rows: Sequence[Sequence[Any]]) -> Col
 
 
 @dataclass(slots=True)
-class Batch:
+class RawBatch:
     """Never empty. `records` can be sliced, and only `form` knows what they are."""
 
     form: Form
@@ -122,16 +122,16 @@ class Batch:
         return self.numbers == sorted(self.numbers)
 
 
-Loader = Callable[[], Iterator[Batch]]
+Loader = Callable[[], Iterator[RawBatch]]
 """Gives batches in block order, reading them only when called."""
 
 
-def in_block_order(batches: list[Batch]) -> Batch:
+def in_block_order(batches: list[RawBatch]) -> RawBatch:
     """Batches of one form as one batch, sorted by block number."""
     batch = batches[0]
     if len(batches) > 1:
         numbers = list(chain.from_iterable(part.numbers for part in batches))
-        batch = Batch(
+        batch = RawBatch(
             batch.form,
             batch.form.join([part.records for part in batches]),
             numbers,
@@ -144,9 +144,9 @@ def in_block_order(batches: list[Batch]) -> Batch:
     return batch.picked(sorted(range(len(batch)), key=batch.numbers.__getitem__))
 
 
-def by_form(batches: list[Batch]) -> list[Batch]:
+def by_form(batches: list[RawBatch]) -> list[RawBatch]:
     """One sorted batch for each form."""
-    groups: dict[Form, list[Batch]] = {}
+    groups: dict[Form, list[RawBatch]] = {}
     for batch in batches:
         groups.setdefault(batch.form, []).append(batch)
     return [in_block_order(group) for group in groups.values()]

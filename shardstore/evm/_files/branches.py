@@ -10,7 +10,7 @@ from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from shardstore.errors import InputError
-from shardstore.evm._files.batch import FILE_SHIFT, Batch, Columns, Form, describe
+from shardstore.evm._files.batch import FILE_SHIFT, Columns, Form, RawBatch, describe
 from shardstore.evm._files.columns import Reader
 from shardstore.evm._files.spool import no_room
 
@@ -43,7 +43,7 @@ class Verdicts(Form):
 
     fields: tuple[str | None, ...] = ("block_number", "block_hash")
 
-    def columns(self, batch: Batch) -> Columns:
+    def columns(self, batch: RawBatch) -> Columns:
         return {"block_number": batch.numbers, "verdict": batch.records}
 
 
@@ -62,7 +62,7 @@ class Branches:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: RawBatch) -> None:
         reader = Reader(batch)
         columns = (
             reader.block_numbers(),
@@ -88,7 +88,7 @@ class Branches:
         file = last.place >> FILE_SHIFT
         self._last_of_file[file] = max(last, self._last_of_file.get(file, last), key=lambda one: one.place)
 
-    def verdicts(self) -> Iterator[Batch]:
+    def verdicts(self) -> Iterator[RawBatch]:
         if not self._last_of_file:
             return
         try:
@@ -97,7 +97,7 @@ class Branches:
             while some := list(islice(verdicts, _BATCH_BLOCKS)):
                 numbers, places, records = map(list, zip(*some, strict=True))
                 labels = {file: self._labels[file] for file in {place >> FILE_SHIFT for place in places}}
-                yield Batch(Verdicts(), records, numbers, places, labels, _VERDICT_BYTES)
+                yield RawBatch(Verdicts(), records, numbers, places, labels, _VERDICT_BYTES)
         except sqlite3.OperationalError as error:
             raise no_room(error) from None
 

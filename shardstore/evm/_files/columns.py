@@ -10,7 +10,7 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeVar
 
 from shardstore.evm import _values
-from shardstore.evm._files.batch import Batch, Columns
+from shardstore.evm._files.batch import Columns, RawBatch
 from shardstore.evm._files.fields import TOPIC_FIELDS
 from shardstore.evm._log import Log
 
@@ -99,7 +99,7 @@ def _plain_topics(cells: Sequence[Any]) -> list[tuple[str, ...]] | None:
 class Reader:
     """The columns of one batch. A column that is absent reads as blank cells."""
 
-    def __init__(self, batch: Batch, columns: Columns | None = None) -> None:
+    def __init__(self, batch: RawBatch, columns: Columns | None = None) -> None:
         self._batch = batch
         self._columns = batch.form.columns(batch) if columns is None else columns
 
@@ -201,7 +201,7 @@ def _topic(cell: object) -> str | None:
     return None if cell == "0x" else _values.word(cell)
 
 
-def numbered(batch: Batch) -> Batch:
+def numbered(batch: RawBatch) -> RawBatch:
     """Fills in the block numbers of a batch of `Cells`."""
     at = batch.form.fields.index("block_number")
     batch.numbers = Reader(batch, {"block_number": [row[at] for row in batch.records]}).block_numbers()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
 
-from shardstore.evm._files.batch import Batch, Cells, Columns, File, Form, by_field
+from shardstore.evm._files.batch import Cells, Columns, File, Form, RawBatch, by_field
 from shardstore.evm._files.columns import numbered, plain_integers
 from shardstore.evm._files.content import RECORD_BYTES_MAX, Content
 from shardstore.evm._files.fields import (
@@ -81,7 +81,7 @@ class CsvLines(Form):
     delimiter: str
     is_text = True
 
-    def columns(self, batch: Batch) -> Columns:
+    def columns(self, batch: RawBatch) -> Columns:
         lines = map(bytes.decode, batch.records, repeat("utf-8"), repeat("replace"))
         rows: list[list[str]] = []
         try:
@@ -192,7 +192,7 @@ class _Irregular:
                 )
         return _text(record[:-1].translate(_ENDS_TO_SPACES))
 
-    def batch(self, chunk: Chunk) -> Batch | None:
+    def batch(self, chunk: Chunk) -> RawBatch | None:
         rows, places = [], []
         try:
             for record in self._records(chunk):
@@ -205,7 +205,7 @@ class _Irregular:
         if not rows:
             return None
         size = max(len(chunk.text), self._open_size) / len(rows)
-        return numbered(Batch(Cells(self._form.fields), rows, [], places, self._file.labels, size))
+        return numbered(RawBatch(Cells(self._form.fields), rows, [], places, self._file.labels, size))
 
     def finish(self) -> None:
         if self._open:
@@ -242,7 +242,7 @@ def _looks_cut_off(last: Sequence[str], others: list[list[str]], fields: Fields)
     return len(alike) > 2 and len(sizes) == 1 and size < min(sizes)
 
 
-def _check_last_row(batch: Batch, earlier: list[bytes], form: CsvLines) -> None:
+def _check_last_row(batch: RawBatch, earlier: list[bytes], form: CsvLines) -> None:
     rows = [_split(_text(line), form.delimiter) for line in earlier if len(line) <= _MARKS_MAX]
     others = [row for row in rows if len(row) == len(form.fields)]
     if _looks_cut_off(batch.records[-1][: len(form.fields)], others, form.fields):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from shardstore import Clock
-from shardstore.evm._files.batch import Batch
+from shardstore.evm._files.batch import RawBatch
 from shardstore.evm._files.branches import Verdicts
 from shardstore.evm._files.columns import Reader
 from shardstore.evm._files.piece import Piece
@@ -66,7 +66,7 @@ def _blocks_with(piece: Piece, topic: str) -> Piece:
     return replace(piece, batches=[batch.picked(order) for batch, order in picks if order])
 
 
-def _may_have(batch: Batch, topic: str) -> Iterable[bool]:
+def _may_have(batch: RawBatch, topic: str) -> Iterable[bool]:
     if batch.form.is_text:
         digits = topic[2:].encode()
         # An escape may spell the topic in another way.

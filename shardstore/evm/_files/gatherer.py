@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from shardstore.errors import InputError
 from shardstore.evm import _values
-from shardstore.evm._files.batch import Batch, Cells, File, describe
+from shardstore.evm._files.batch import Cells, File, RawBatch, describe
 from shardstore.evm._files.columns import numbered
 from shardstore.evm._files.content import CHUNK_BYTES
 from shardstore.evm._files.fields import Fields
@@ -42,7 +42,7 @@ def _marks(cells: dict[str, Any]) -> list[tuple[object, ...]]:
 
 
 class Gatherer:
-    def __init__(self, file: File, add: Callable[[Batch], None]) -> None:
+    def __init__(self, file: File, add: Callable[[RawBatch], None]) -> None:
         self._file = file
         self._add_batch = add
         self._rows: dict[Fields, tuple[list[Any], list[int]]] = {}
@@ -113,7 +113,9 @@ class Gatherer:
         gathered, size, self._rows, self._bytes = self._rows, self._bytes, {}, 0
         count = sum(len(places) for _, places in gathered.values())
         for fields, (rows, places) in gathered.items():
-            self._add_batch(numbered(Batch(Cells(fields), rows, [], places, self._file.labels, size / count)))
+            self._add_batch(
+                numbered(RawBatch(Cells(fields), rows, [], places, self._file.labels, size / count))
+            )
 
     def finish(self) -> None:
         self._flush()

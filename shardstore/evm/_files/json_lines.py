@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
-from shardstore.evm._files.batch import Batch, Columns, File, Form, by_field
+from shardstore.evm._files.batch import Columns, File, Form, RawBatch, by_field
 from shardstore.evm._files.columns import plain_integers
 from shardstore.evm._files.content import Content
 from shardstore.evm._files.fields import TOPIC_FIELDS, Fields, missing_for_logs
@@ -28,7 +28,7 @@ class JsonLines(Form):
     fields: Fields = ("block_number", "block_hash")
     is_text = True
 
-    def columns(self, batch: Batch) -> Columns:
+    def columns(self, batch: RawBatch) -> Columns:
         logs = self._parse(batch)
         keys = list(map(tuple, logs))
         shapes: dict[tuple[str, ...], Shape] = {}
@@ -49,7 +49,7 @@ class JsonLines(Form):
                 columns["topics"][at] = [logs[at].get(key_of.get(field)) for field in TOPIC_FIELDS]
         return columns
 
-    def _parse(self, batch: Batch) -> list[dict[Any, Any]]:
+    def _parse(self, batch: RawBatch) -> list[dict[Any, Any]]:
         # One array parses faster than its lines, because the keys are made once.
         with suppress(ValueError, RecursionError):
             logs: list[Any] = _FLAT_DECODER.decode(f"[{b','.join(batch.records).decode(errors='replace')}]")

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from shardstore.evm._files.batch import Batch, File, Form
+from shardstore.evm._files.batch import File, Form, RawBatch
 from shardstore.evm._files.content import RECORD_BYTES_MAX, Content
 
 Reread = Callable[[], list[bytes]]
-Scanned = tuple[Batch, Reread | None]
+Scanned = tuple[RawBatch, Reread | None]
 """A batch, and a way to get its records from the file again, if there is one."""
 
 
@@ -66,7 +66,7 @@ def too_long(file: File, line: int) -> Exception:
 
 def unparsed(content: Content, chunk: Chunk, form: Form, numbers: list[int]) -> Scanned:
     file, count, offset, size = content.file, len(numbers), chunk.offset, len(chunk.text)
-    batch = Batch(form, chunk.lines, numbers, file.places(chunk.line, count), file.labels, size / count)
+    batch = RawBatch(form, chunk.lines, numbers, file.places(chunk.line, count), file.labels, size / count)
     if not content.is_verbatim:
         return batch, None
     origin = content.origin()

@@ -13,7 +13,7 @@ import pyarrow.compute
 import pyarrow.ipc
 import pyarrow.parquet
 
-from shardstore.evm._files.batch import Batch, Columns, File, Form
+from shardstore.evm._files.batch import Columns, File, Form, RawBatch
 from shardstore.evm._files.columns import Checked, Reader
 from shardstore.evm._files.content import CHUNK_BYTES
 from shardstore.evm._files.fields import (
@@ -115,11 +115,11 @@ class ArrowRows(Form):
     fields: Fields
     types: tuple[Any, ...]
 
-    def columns(self, batch: Batch) -> Columns:
+    def columns(self, batch: RawBatch) -> Columns:
         table = batch.records.table
         return {field: _cells(field, table[field].combine_chunks()) for field in table.column_names}
 
-    def topic_columns(self, batch: Batch) -> Columns:
+    def topic_columns(self, batch: RawBatch) -> Columns:
         table = batch.records.table
         topics = table.select([field for field in self.fields if field in ("topics", *TOPIC_FIELDS)])
         return self.columns(replace(batch, records=_Records(topics)))
@@ -259,13 +259,13 @@ class ParquetTable:
             return pyarrow.repeat(pyarrow.scalar(self._from_path[field], self._types[field]), len(table))
         return table[self._names[field]].cast(self._types[field])
 
-    def batches(self, *only: str) -> Iterator[Batch]:
+    def batches(self, *only: str) -> Iterator[RawBatch]:
         file, fields, row = self._reader.file, only or tuple(self._types), 1
         with _arrow_errors(file):
             for read in self._tables(fields):
                 table = pyarrow.table({field: self._column(read, field) for field in fields})
                 places, size = file.places(row, len(table)), table.nbytes / len(table)
-                batch = Batch(self.form, _Records(table), [], places, file.labels, size)
+                batch = RawBatch(self.form, _Records(table), [], places, file.labels, size)
                 numbers = _cells("block_number", table["block_number"].combine_chunks())
                 batch.numbers = list(Reader(batch, {"block_number": numbers}).block_numbers())
                 yield batch

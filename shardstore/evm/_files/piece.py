@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from shardstore import Clock
-from shardstore.evm._files.batch import Batch
+from shardstore.evm._files.batch import RawBatch
 from shardstore.evm._files.branches import Verdict, Verdicts
 from shardstore.evm._files.columns import Reader, Rows
 from shardstore.evm._files.order import sort_by_index
@@ -20,7 +20,7 @@ from shardstore.evm._log import Log
 class Piece:
     """The blocks from `first` on. Records of the block before may be there too, to give its id."""
 
-    batches: list[Batch]
+    batches: list[RawBatch]
     first: int
     address: str | None
     starts_source: bool

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from shardstore.evm._files.batch import Batch, Form, Loader, by_form
+from shardstore.evm._files.batch import Form, Loader, RawBatch, by_form
 from shardstore.evm._files.lines import Reread
 from shardstore.evm._files.spool import Spool
 
@@ -20,7 +20,7 @@ BLOCK_RECORDS_MAX = 1_000_000
 BLOCK_BYTES_MAX = 128 * 2**20
 
 
-def _record_units(batch: Batch) -> float:
+def _record_units(batch: RawBatch) -> float:
     return max(1.0, batch.record_bytes / UNIT_BYTES)
 
 
@@ -51,7 +51,7 @@ class _Cursor:
         batch = self._batch
         return batch.numbers[min(self._at + int(units / _record_units(batch)), len(batch) - 1)]
 
-    def take_through(self, number: int) -> Iterator[Batch]:
+    def take_through(self, number: int) -> Iterator[RawBatch]:
         while (stop := bisect_right(self._batch.numbers, number, self._at)) > self._at:
             yield self._batch[self._at : stop]
             self._at = stop
@@ -63,10 +63,10 @@ class _Cursor:
                 self._batch, self._at = following, 0
 
 
-def merge(runs: list[Run]) -> Iterator[list[Batch]]:
+def merge(runs: list[Run]) -> Iterator[list[RawBatch]]:
     """The runs' records as groups of whole blocks, each with one sorted batch for a form."""
     cursors = [_Cursor(run) for run in runs]
-    parts: list[Batch] = []
+    parts: list[RawBatch] = []
     units = 0.0
     while cursors:
         share = (PIECE_UNITS - units) / len(cursors)
@@ -87,7 +87,7 @@ def merge(runs: list[Run]) -> Iterator[list[Batch]]:
             parts, units = [], 0
 
 
-def _too_large(part: Batch, number: int, limit: str) -> Exception:
+def _too_large(part: RawBatch, number: int, limit: str) -> Exception:
     problem = f"block {number} has more than {limit}, the limit. Check that block_number holds block numbers."
     return part.error(-1, problem)
 
@@ -110,7 +110,7 @@ class Sorter:
     def __init__(self) -> None:
         self._spool = Spool()
         self._runs: dict[Form, list[Run]] = {}
-        self._unsorted: list[Batch] = []
+        self._unsorted: list[RawBatch] = []
         self._unsorted_units = 0.0
 
     def close(self) -> None:
@@ -120,7 +120,7 @@ class Sorter:
     def is_empty(self) -> bool:
         return not self._runs and not self._unsorted
 
-    def add(self, batch: Batch, reread: Reread | None = None) -> None:
+    def add(self, batch: RawBatch, reread: Reread | None = None) -> None:
         if reread is not None and batch.is_sorted():
             self.add_run(self._spooled(batch, reread))
             return
@@ -158,24 +158,24 @@ class Sorter:
             lanes = [*lanes[take:], merged]
         return lanes
 
-    def _spooled_in_parts(self, batch: Batch) -> Run:
+    def _spooled_in_parts(self, batch: RawBatch) -> Run:
         run = Run(batch.form, batch.numbers[0], batch.numbers[0])
         step = max(1, int(SPOOLED_BATCH_UNITS / _record_units(batch)))
         for start in range(0, len(batch), step):
             run.extend(self._spooled(batch[start : start + step], None))
         return run
 
-    def _spooled(self, batch: Batch, reread: Reread | None) -> Run:
+    def _spooled(self, batch: RawBatch, reread: Reread | None) -> Run:
         """Records that can be read again stay out of the spool."""
         spool = self._spool
         extent = spool.put(replace(batch, records=None) if reread else batch)
 
-        def load() -> Iterator[Batch]:
-            loaded: Batch = spool.get(extent)
+        def load() -> Iterator[RawBatch]:
+            loaded: RawBatch = spool.get(extent)
             yield replace(loaded, records=reread()) if reread else loaded
 
         return Run(batch.form, batch.numbers[0], batch.numbers[-1], len(batch), [load])
 
 
-def _held(batch: Batch) -> Run:
+def _held(batch: RawBatch) -> Run:
     return Run(batch.form, batch.numbers[0], batch.numbers[-1], len(batch), [lambda: iter([batch])])

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import IO, TYPE_CHECKING
 
 from shardstore.errors import InputError
-from shardstore.evm._files.batch import Batch, File
+from shardstore.evm._files.batch import File, RawBatch
 from shardstore.evm._files.branches import Branches
 from shardstore.evm._files.content import Content, Origin, read_errors
 from shardstore.evm._files.csv_tables import scan_csv
@@ -91,7 +91,7 @@ class Scan:
             self._finished_bytes += os.fstat(handle.fileno()).st_size
         return bool(start) or len(content.head) > 2**16
 
-    def _add(self, batch: Batch, reread: Reread | None = None) -> None:
+    def _add(self, batch: RawBatch, reread: Reread | None = None) -> None:
         fields = batch.form.fields
         is_blocks = are_of_blocks(fields)
         if is_blocks or ("parent_hash" in fields and "block_hash" in fields):
@@ -131,7 +131,7 @@ class Scan:
                 self._add(batch)
             return
 
-        def load() -> Iterator[Batch]:
+        def load() -> Iterator[RawBatch]:
             with origin.open() as reopened:
                 yield from ParquetTable(_open_parquet(file, reopened)).batches()
 

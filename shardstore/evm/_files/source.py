@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from shardstore import Clock
 from shardstore._model.sources import FileSource
 from shardstore.errors import InputError
-from shardstore.evm._files.batch import Batch, by_form
+from shardstore.evm._files.batch import RawBatch, by_form
 from shardstore.evm._files.filtering import filtered
 from shardstore.evm._files.piece import Piece
 from shardstore.evm._files.runs import merge
@@ -23,7 +23,7 @@ from shardstore.evm._matcher import Matcher
 _FIRST_PASS_SHARE = 0.1
 
 
-def _last_block(batches: list[Batch]) -> list[Batch]:
+def _last_block(batches: list[RawBatch]) -> list[RawBatch]:
     """The records that can tell the id of the last block, which is the parent of the next piece's first."""
     if not any("block_hash" in batch.form.fields for batch in batches):
         return []
@@ -75,7 +75,7 @@ class LogFiles(FileSource):
                 "Give the earlier files too; blocks that were applied are skipped."
             )
 
-    def _check_head(self, batches: list[Batch], after: int) -> None:
+    def _check_head(self, batches: list[RawBatch], after: int) -> None:
         """Files that leave out the state's head may leave out creations too. `after` was the last block."""
         head = self._applied[-1]
         is_passed = after < head <= max(batch.numbers[-1] for batch in batches)
@@ -92,7 +92,7 @@ class LogFiles(FileSource):
         with closing(Scan(self._paths)) as scan:
             self._scan = scan
             runs = scan.runs()
-            total, done, before, last = sum(run.count for run in runs), 0, list[Batch](), -1
+            total, done, before, last = sum(run.count for run in runs), 0, list[RawBatch](), -1
             self._check_start(min((run.first for run in runs), default=0))
             for batches in merge(runs):
                 first = min(batch.numbers[0] for batch in batches)

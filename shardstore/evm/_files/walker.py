@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from shardstore.evm._files.batch import Batch, File
+from shardstore.evm._files.batch import File, RawBatch
 from shardstore.evm._files.fields import LOG_WORDS, LOGS_IN_TEXT, missing_for_logs
 from shardstore.evm._files.frames import frame_of
 from shardstore.evm._files.gatherer import Gatherer
@@ -111,7 +111,7 @@ class Walker:
     """`items` iterates over a list of either kind. Methods that walk say whether they found anything."""
 
     def __init__(
-        self, file: File, add: Callable[[Batch], None], items: Callable[[Any], Iterable[Any]] = iter
+        self, file: File, add: Callable[[RawBatch], None], items: Callable[[Any], Iterable[Any]] = iter
     ) -> None:
         self._gatherer = Gatherer(file, add)
         self._from_path = dict(file.cells)
