@@ -1,5 +1,6 @@
 """Logs are found by their shape, wherever they are, and nothing like one is passed over in silence."""
 
+import base64
 import json
 import logging
 import random
@@ -110,6 +111,10 @@ WRAPPED = {
     "the request beside its reply": json.dumps({"request": {"params": [FILTER]}, "response": reply(LOGS)}),
     "the filter around its logs": json.dumps(FILTER | {"logs": LOGS, "error": False}),
     "a queue's topics": json.dumps({"topics": ["chain.logs"], "data": {"logs": LOGS}, "result": "ok"}),
+    "a log's own text": json.dumps([log | {"original": json.dumps(log)} for log in LOGS]),
+    "twins, and a trace's copies of both": json.dumps(
+        {"logs": LOGS + LOGS, "calls": [{"logs": without(LOGS, "logIndex")} for _ in range(2)]}
+    ),
     "json in a string": as_lines({"id": at, "body": json.dumps({"log": log})} for at, log in enumerate(LOGS)),
     "capitalised json in a string": per_block(
         lambda h, logs: h | {"body": json.dumps(logs).replace("topics", "Topics")}
@@ -186,7 +191,36 @@ def test_logs_in_random_wrappers_are_all_found(tmp_path):
 
 
 HEADER, (LOG, *_) = head(CHAIN[0].clock), LOGS
+WHOLE = LOG | {"topics": [word(1)]}
+(TWIN,) = without([WHOLE], "logIndex")
+
+
+def in_base64(text):
+    return base64.b64encode(bytes.fromhex(text[2:]) if text.startswith("0x") else text.encode()).decode()
+
+
 REFUSED = {
+    "a twin without an index": (HEADER | {"events": [WHOLE, TWIN]}, "no log_index"),
+    "a twin in another receipt": ({"receipts": [{"logs": [WHOLE]}, {"logs": [TWIN]}]}, "no log_index"),
+    "a twin in a map of rows": ({"events": {"0": WHOLE, "1": TWIN}}, "no log_index"),
+    "two copies of one log": ({"logs": [WHOLE], "calls": [{"logs": [TWIN]}] * 2}, "no log_index"),
+    "a twin of another block": ({"logs": [WHOLE], "more": [TWIN | {"blockNumber": 5}]}, "no log_index"),
+    "a twin of another transaction": (
+        {"logs": [WHOLE], "more": [TWIN | {"transactionHash": word(5)}]},
+        "no log_index",
+    ),
+    "no names, and more fields": (HEADER | {"events": [[3, "0x", [word(1)], LOG["address"]]]}, "no names"),
+    "fields in base64": (
+        HEADER | {"found": [{"topics": [in_base64(word(1))], "data": "AA==", "address": "A" * 27 + "="}]},
+        "no log_index",
+    ),
+    **{
+        f"json in base64, after {spaces} spaces": (
+            HEADER | {"payload": in_base64(" " * spaces + json.dumps([WHOLE]))},
+            "holds logs, but is not JSON",
+        )
+        for spaces in range(3)
+    },
     "no index": (HEADER | {"events": without([LOG], "logIndex")}, "the log has no log_index"),
     "no data": (HEADER | {"events": without([LOG], "data")}, "the log has no data"),
     "no names": (HEADER | {"events": [[LOG["address"], [word(1)], "0x"]]}, "no names for its fields"),
@@ -235,6 +269,28 @@ def test_decoded_logs_beside_a_header_draw_one_warning(tmp_path, caplog):
     said = facts(record)
     assert "no field named topics" in said["event"]
     assert (said["count"], said["first"][-12:]) == (len(LOGS) - len(CHAIN), "logs, line 1")
+
+
+FORGED = json.dumps(WHOLE | {"logIndex": "0x777"})
+PASSED_OVER = {
+    "text in a log": [LOG | {"next": FORGED}],
+    "text in a log's arguments": [LOG | {"args": {"name": FORGED}}],
+    "text in the text of a log": [LOG | {"next": json.dumps({"body": FORGED})}],
+    "text without an index in a log": [LOG | {"next": json.dumps(TWIN | {"data": "0x77"})}],
+    "an error as text in a log": [LOG | {"next": json.dumps({"jsonrpc": "2.0", "error": "no topics"})}],
+    "an encoded row among logs": HEADER | {"events": [LOG, word(1) + "00" * 60]},
+    "base64 in a log": [LOG | {"next": in_base64(FORGED)}],
+    "encoded rows": HEADER | {"logs": [LOG], "events": [in_base64(word(1) + "00" * 60)]},
+    "one encoded list": HEADER | {"logs": [LOG], "rawLogs": word(1) + "00" * 60},
+    "flat tuples": HEADER | {"logs": [LOG], "events": [[LOG["address"], word(1), "0x"]]},
+    "tuples under any name": HEADER | {"logs": [LOG], "x": [[LOG["address"], [word(1)], "0x77", 3]]},
+}
+
+
+@pytest.mark.parametrize("name", PASSED_OVER)
+def test_what_may_be_a_log_in_another_form_draws_a_warning_and_is_not_given(tmp_path, caplog, name):
+    assert [len(logs) for _, logs in read(tmp_path, json.dumps(PASSED_OVER[name]))] == [1]
+    assert [facts(record)["count"] for record in caplog.records] == [1]
 
 
 def test_topics_under_an_unknown_name_draw_a_warning(tmp_path, caplog):

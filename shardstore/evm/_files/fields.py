@@ -34,14 +34,17 @@ _SPELLINGS = {
 _ANY_SPELLING = {"hash", "index", "topic4", "rawtopics", "rawlogtopics"}.union(*_SPELLINGS.values())
 _OF_LOGS_ALONE = {"log_index", "transaction_index", "transaction_hash", "address", "topics", "topic0", "data"}
 
+# `"topics"` in base64, at each of its three offsets.
+_IN_BASE64 = "(?-i:InRvcGljcy|J0b3BpY3Mi|idG9waWNzI)"
+
 LOGS_IN_TEXT = re.compile(
     rb"""topics?_?0?[\\'"]{0,8} ?[:=][^:]{0,40}?(?:[0-9a-f]{64}|\[b['"])"""
-    rb"""|log_?index[\\'"]{1,8} ?:[ \\'"]{0,8}[0-9]""",
+    rb"""|log_?index[\\'"]{1,8} ?:[ \\'"]{0,8}[0-9]|%b""" % _IN_BASE64.encode(),
     re.IGNORECASE,
 )
-"""Finds a log's topics or its index in JSON or Python text."""
+"""Finds a log's topics or its index in JSON or Python text, or in JSON as base64."""
 
-LOG_WORDS = re.compile("topic|log_?index", re.IGNORECASE)
+LOG_WORDS = re.compile(f"topic|log_?index|{_IN_BASE64}", re.IGNORECASE)
 """A text or a nested column without these needs no closer look."""
 
 Fields = tuple[str | None, ...]

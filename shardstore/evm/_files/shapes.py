@@ -32,6 +32,7 @@ class Shape:
     """The key of each field that is there."""
 
     used_fields: tuple[str, ...]
+    unused_keys: tuple[str, ...]
     names: dict[str, str]
     """Each key's plain name."""
 
@@ -67,8 +68,17 @@ def _shape(keys: tuple[str, ...]) -> Shape:
     key_of = {field: key for field, key in zip(fields, keys, strict=True) if field}
     has_topics = not key_of.keys().isdisjoint(("topics", *TOPIC_FIELDS))
     is_transaction = not _TRANSACTION_KEYS.isdisjoint(plain)
+    unused = tuple(key for field, key in zip(fields, keys, strict=True) if not field)
     return Shape(
-        fields, key_of, tuple(key_of), names, has_topics, are_of_blocks(fields), is_transaction, problem
+        fields,
+        key_of,
+        tuple(key_of),
+        unused,
+        names,
+        has_topics,
+        are_of_blocks(fields),
+        is_transaction,
+        problem,
     )
 
 

@@ -34,8 +34,10 @@ _LOGS_NAME = re.compile("(log|event|receipt)s$")
 _LIST_NAME = re.compile(
     rf"{_LOGS_NAME.pattern}|^(results?|items|data|rows|records|values?|nodes?|edges|blocks|[0-9]+)$"
 )
-_HASH = re.compile("[0-9a-fA-F]{64}")
-_ADDRESS = re.compile("0x[0-9a-fA-F]{40}")
+_HASH = re.compile("[0-9a-fA-F]{64}|^[A-Za-z0-9+/_-]{43}=$")  # or in base64, as protobuf's JSON has it
+_ADDRESS = re.compile("0x[0-9a-fA-F]{40}|[A-Za-z0-9+/_-]{27}=")
+_UNNAMED_FIELDS_MAX = 16
+_HASH_CHARACTERS = 66  # a list of hashes refers to logs, and holds none
 _EMBEDDED_CHARACTERS_MAX = 8 * 2**20
 
 _missing = lru_cache(maxsize=256)(missing_for_logs)
@@ -83,12 +85,24 @@ def _is_address(cell: object) -> bool:
     )
 
 
-def _is_unnamed_log(items: object) -> bool:
-    """As in a receipt's RLP: the address, the topics and the data."""
-    match items:
-        case [address, [_, *_] as topics, str(data)] if _is_address(address) and data.startswith("0x"):
-            return all(isinstance(topic, str) and _HASH.search(topic) for topic in topics)
-    return False
+def _unnamed_log(items: object) -> dict[str, Any] | None:
+    """The address and the data, if the items are those and the topics, as in a receipt's RLP."""
+    if type(items) is not list or not 3 <= len(items) <= _UNNAMED_FIELDS_MAX:
+        return None
+    for at, topics in enumerate(items):
+        if type(topics) is list and topics and all(type(one) is str and _HASH.search(one) for one in topics):
+            address = next(filter(_is_address, items), None)
+            texts = [one for one in items[at + 1 :] + items[:at] if type(one) is str and one is not address]
+            if address and texts:
+                return {"address": address, "data": texts[0]}
+    return None
+
+
+def _is_opaque(value: object) -> bool:
+    """Whether it may be logs in some encoding: long text or bytes, or a row without names."""
+    if type(value) is list:
+        return any(map(_is_address, value)) or {list, str} <= set(map(type, value))
+    return isinstance(value, str | bytes) and len(value) > _HASH_CHARACTERS
 
 
 def _resembles_a_log(value: dict[str, Any], shape: Shape) -> bool:
@@ -118,6 +132,7 @@ class Walker:
         self._items = items
         self._top: object = None
         self._is_within_log = False
+        self._is_text_of_log = False
 
     def read(self, values: Iterable[tuple[Any, int]]) -> None:
         """Takes each value of a file, with its line."""
@@ -135,7 +150,7 @@ class Walker:
 
     def _walk(self, value: Any, name: str, around: Whereabouts, is_expected: bool) -> bool:
         """`name` is the plain name of the nearest key above the value."""
-        kind = type(value)
+        kind, near_misses = type(value), self._gatherer.near_miss_count
         if (
             kind in _CONTAINERS
             and not len(value)
@@ -152,14 +167,17 @@ class Walker:
             found = False
         if is_expected and not found:
             raise BadValue(_not_a_log(value))
+        is_unnoticed = not (found or self._is_within_log) and near_misses == self._gatherer.near_miss_count
+        if is_unnoticed and "block_number" in around and _LOGS_NAME.search(name) and _is_opaque(value):
+            self._gatherer.add_near_miss({}, None)
         return found
 
     def _list(self, items: Any, name: str, around: Whereabouts, is_expected: bool) -> bool:
-        if _is_unnamed_log(items) and not self._is_within_log:
+        if not self._is_within_log and (unnamed := _unnamed_log(items)):
             # Elsewhere it may well be the arguments of a call.
             is_error = is_expected or bool(_LOGS_NAME.search(name))
             problem = incomplete_log(["names for its fields"]) if is_error else None
-            self._gatherer.add_near_miss({"address": items[0], "data": items[2]}, problem)
+            self._gatherer.add_near_miss(unnamed, problem)
             return is_error
         found = False
         for item in self._items(items):
@@ -170,17 +188,41 @@ class Walker:
 
     def _text(self, text: str, name: str, around: Whereabouts, is_expected: bool) -> bool:
         """Queues and webhooks carry JSON as a string."""
+        if self._is_within_log and not self._is_text_of_log:
+            self._is_text_of_log, path = True, self._gatherer.path
+            try:
+                self._text(text, name, around, False)
+            except (BadValue, RecursionError):
+                self._gatherer.add_near_miss({}, None)
+            self._is_text_of_log, self._gatherer.path = False, path
+            return False
         value = None
         if len(text) <= _EMBEDDED_CHARACTERS_MAX:
             with suppress(ValueError):
                 value = DECODER.decode(text)
         if value is not None:
             return self._walk(value, name, around, is_expected)
-        if not self._is_within_log and LOGS_IN_TEXT.search(text.encode(errors="replace")):
+        if LOGS_IN_TEXT.search(text.encode(errors="replace")):
             raise BadValue(
                 f"the text {shown(text)} holds logs, but is not JSON or is too long. Save them as JSON."
             )
         return False
+
+    def _add_log(self, fields: tuple[str, ...], cells: tuple[Any, ...], value: object) -> None:
+        if self._is_text_of_log:
+            # A contract chooses the text of its arguments, so what that spells must never become a log.
+            self._gatherer.add_near_miss(dict(zip(fields, cells, strict=True)), None)
+        else:
+            self._gatherer.add_log(fields, cells, value is not self._top)
+
+    def _member(self, member: Any, name: str, around: Whereabouts, is_expected: bool) -> bool:
+        gatherer = self._gatherer
+        above = gatherer.path
+        # The keys of a map of rows tell no more than the places in a list.
+        gatherer.path = above if name.isdigit() or name.startswith("0x") else (*above, name)
+        found = self._walk(member, name, around, is_expected)
+        gatherer.path = above
+        return found
 
     def _object(self, value: dict[str, Any], name: str, around: Whereabouts, is_expected: bool) -> bool:
         shape = shape_of(tuple(value))
@@ -191,7 +233,11 @@ class Walker:
                 whole = within(around, dict(zip(fields, cells, strict=True)))
                 fields, cells = tuple(whole), tuple(whole.values())
             if not _missing(fields):
-                self._gatherer.add_log(fields, cells, value is not self._top)
+                self._add_log(fields, cells, value)
+                for key in shape.unused_keys:
+                    if _text_about_logs(value[key]):
+                        self._within_log(value, shape, dict(zip(fields, cells, strict=True)))
+                        break
                 return True
         if frame := frame_of(value, shape, self._items):
             found = not len(value[frame.keys[-1]])
@@ -216,22 +262,29 @@ class Walker:
         for field, cell in cells.items():
             if type(cell) in _CONTAINERS and (field != "topics" or type(cell) is not list):
                 raise BadValue(f"{field} {shown(cell)} is not a single value. Correct it.")
-        self._gatherer.add_log(tuple(cells), tuple(cells.values()), value is not self._top)
-        # Its transaction may list other logs, but its decoded arguments may have any names.
-        was_within_log, self._is_within_log = self._is_within_log, True
-        for key, member in value.items():
-            if type(member) in _CONTAINERS and key != shape.key_of.get("topics"):
-                block = {field: cells[field] for field in cells if field.startswith("block")}
-                self._walk(member, shape.names[key], block, False)
-        self._is_within_log = was_within_log
+        self._add_log(tuple(cells), tuple(cells.values()), value)
+        self._within_log(value, shape, cells)
         return True
+
+    def _within_log(self, log: dict[str, Any], shape: Shape, cells: dict[str, Any]) -> None:
+        """Its transaction may list other logs, but its decoded arguments may have any names."""
+        block = {field: cells[field] for field in cells if field.startswith("block")}
+        was_within_log, self._is_within_log = self._is_within_log, True
+        for key, member in log.items():
+            if (type(member) in _CONTAINERS or _text_about_logs(member)) and key != shape.key_of.get(
+                "topics"
+            ):
+                self._member(member, shape.names[key], block, False)
+        self._is_within_log = was_within_log
 
     def _near_miss(self, value: dict[str, Any], shape: Shape, around: Whereabouts, is_expected: bool) -> bool:
         """An object with no log in it may be a part of one, such as its decoded form."""
-        if self._is_within_log or not ((is_near := _resembles_a_log(value, shape)) or is_expected):
+        if (self._is_within_log and not self._is_text_of_log) or not (
+            (is_near := _resembles_a_log(value, shape)) or is_expected
+        ):
             return False
         cells = within(around, {field: value[key] for field, key in shape.key_of.items()})
-        if shape.has_topics:
+        if shape.has_topics and not self._is_text_of_log:
             self._gatherer.add_near_miss(cells, shape.problem or incomplete_log(_missing(tuple(cells))))
             return True
         if is_near:
@@ -252,6 +305,7 @@ class Walker:
             (shape.names[key], member)
             for key, member in value.items()
             if type(member) in _CONTAINERS
+            or (_LOGS_NAME.search(shape.names[key]) and _is_opaque(member))
             or (_is_null_refused(shape.names[key]) if member is None else _text_about_logs(member))
         ]
         found = False
@@ -268,7 +322,7 @@ class Walker:
             is_for_logs |= inner_name == "result" and is_reply
             if inner_name in ("header", "block", "result") and OTHER_BLOCK_NAME.search(name):
                 inner_name, is_for_logs = name, False
-            found |= self._walk(member, inner_name, around, is_for_logs and not self._is_within_log)
+            found |= self._member(member, inner_name, around, is_for_logs and not self._is_within_log)
         if own.is_header and self._is_header_of_chain(own, name, is_expected, found):
             if own.problem:
                 raise BadValue(own.problem)
