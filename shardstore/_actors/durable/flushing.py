@@ -25,7 +25,7 @@ LOG_BYTES_ON_CLOSING = 1 << 20
 TIMES_DUE_BEFORE_WAITING = 1.0  # then the writer waits for the flush that is under way
 _LATER_LOG_PER_FINAL_MAX = 4  # a flush costs as much as the kept blocks weigh, so it must be worth a share
 _BYTES_OF_AN_EVENT = 4096  # replaying even an empty block costs about as much as this many bytes
-_KEYS_HANDED_OVER = 16_384
+_PAGES_HANDED_OVER = 8
 _ROWS_BETWEEN_YIELDS = 4096
 
 
@@ -88,7 +88,7 @@ async def flush(
             async with aclosing(shards.flushing_pages(pin, schema.index)) as pages:
                 async for page in pages:
                     held.append(page)
-                    if len(held) * 2048 >= _KEYS_HANDED_OVER:
+                    if len(held) >= _PAGES_HANDED_OVER:
                         await folder.flusher.run_promptly(False, _add_pages, base, space, held)
                         held = []
             await aside(_add_pages, base, space, held)

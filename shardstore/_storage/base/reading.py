@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
 _KEYS_OF_A_GET = 512  # larger calls cost more for each key
 _KEYS_WORTH_A_JOINT_GET = 6
 _PAGE_BYTES_MAX = 1 << 20
-_FIRST_STRETCH_ROWS = 4
-_STRETCH_BYTES = 1 << 18
 
 
 class Base:
@@ -96,24 +93,19 @@ class Base:
         found: list[Any] = []
         if self.rocks is None or low >= high:
             return found, False
-        items = self.rocks.items(reverse, high if reverse else low)
-        size, stretch = 0, _FIRST_STRETCH_ROWS
-        while len(found) < count and size <= _PAGE_BYTES_MAX:
-            asked = min(stretch, count - len(found))
-            more: list[Any] = list(islice(items, asked))
-            is_last = len(more) < asked or not low <= more[-1][0] <= high
-            found += (
-                [row for row in more if low <= row[0] < high]
-                if is_last or high in (more[0][0], more[-1][0])
-                else more
-            )
-            if len(more) < asked:
-                self._check_end(more[-1][0] if more else found[-1][0] if found else None, low, high, reverse)
-            if is_last:
+        items: Any = self.rocks.items(reverse, high if reverse else low)
+        size, last = 0, None
+        for row in items:
+            last, value = row
+            if low <= last < high:
+                found.append(row)
+                size += len(last) + len(value)
+                if len(found) >= count or size > _PAGE_BYTES_MAX:
+                    return found, True
+            elif last != high or not reverse:
                 return found, False
-            size += (added := sum([len(key) + len(value) for key, value in more]))
-            stretch = max(1, min(stretch * 4, _STRETCH_BYTES * asked // added))
-        return found, True
+        self._check_end(last, low, high, reverse)
+        return found, False
 
     def all_rows(self, low: bytes, high: bytes) -> Iterator[list[tuple[bytes, bytes]]]:
         has_more = True
