@@ -161,7 +161,7 @@ class Engine:
         self.queue.loss = None
 
     async def until_trouble(self) -> Exception:
-        """Returns once `drain` has an error to raise."""
+        """Waits until `drain` has an error to raise, and returns it."""
         while self.status.stopped is None:
             if self.queue.loss is not None and not has_heard(self.queue.loss):
                 return self.queue.loss.error

@@ -58,7 +58,9 @@ def read_store(file: Path, store: Store[Any]) -> Iterator[Entries]:
             ) from None
         size += utf8_size(keys[-1]) + value_size(values[-1])
         if store.max_bytes is not None and size > store.max_bytes:
-            raise LimitError(f"{file} holds more than store {store.name!r} may. Raise its max_bytes.")
+            raise LimitError(
+                f"{file} holds more than store {store.name!r} may. Raise its max_bytes, in a --pipeline."
+            )
         if size - given > _PAGE_BYTES:
             yield keys, values
             keys, values, given = [], [], size

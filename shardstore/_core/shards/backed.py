@@ -96,7 +96,7 @@ class BackedGroup(ShardGroup):
         if rest == wanted:
             return Page([], [], wanted)
         passed, found = wanted.before(rest), dict(zip(keys, values, strict=True))
-        get = past.getter()
+        get = past.overlay.get
         for key, value in zip(cold.keys, cold.values, strict=True):
             if get(key) is ELSEWHERE and key not in absent and passed.holds(key):
                 found[key] = value
@@ -133,8 +133,10 @@ class BackedGroup(ShardGroup):
     def flushing_page(self, pin: int, store: int, wanted: KeyRange, count: int) -> Page:
         """Those keys, with their values at the pin. A deleted key has `None`."""
         keys = self.residences[store].flushing.keys_from(wanted.start, count)
-        values = list(map(self.pins[pin][store].getter(), keys)) if keys else []
-        values = [None if value is ELSEWHERE else value for value in values]
+        past = self.pins[pin][store]
+        if keys and not past.has_caught_up():
+            return Page([], [], wanted)
+        values = [None if value is ELSEWHERE else value for value in map(past.overlay.get, keys)]
         is_last = len(keys) < count
         if self.residences[store].has_wide_values:
             size = 0

@@ -1,7 +1,6 @@
 """One store as it was at an earlier step. It serves views, scans and snapshots."""
 
 from collections import deque
-from collections.abc import Callable
 
 from shardstore._core.shards.ranges import KeyRange, Page
 from shardstore._core.structures import Changes, Overlay, ShardMaps
@@ -31,19 +30,18 @@ class Past:
             self._fold_one()
         return self.overlay.get(key)
 
-    def getter(self) -> Callable[[object], object]:
-        """A quicker `get`, which holds until the next step."""
-        while self._unfolded:
-            self._fold_one()
-        return self.overlay.get
-
-    def page(self, wanted: KeyRange, count: int) -> Page:
-        """Only the backlog is folded in rations, so a writer cannot starve a scan."""
+    def has_caught_up(self) -> bool:
+        """Folds a ration of the backlog. Later changes are not rationed, so a writer cannot starve a scan."""
         folded = 0
         while self._unfolded:
             if self._backlog and folded >= _CHANGES_FOLDED_FOR_A_PAGE:
-                return Page([], [], wanted)
+                return False
             folded += self._fold_one()
+        return True
+
+    def page(self, wanted: KeyRange, count: int) -> Page:
+        if not self.has_caught_up():
+            return Page([], [], wanted)
         keys, values, last = self.overlay.page(wanted.start, wanted.stop, wanted.reverse, count)
         return Page(keys, values, None if last is None else wanted.past(last))
 
