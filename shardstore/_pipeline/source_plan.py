@@ -59,7 +59,8 @@ class SourcePlan:
         self._options = {
             name: value for name, value in given.items() if name not in self._rpc_options or self._takes(name)
         }
-        self._check()
+        if runs_all or locations or not self._is_evm:  # a rebuild that only drops stores reads nothing
+            self._check()
         if runs_all:
             self._check_calls()
 
@@ -96,6 +97,11 @@ class SourcePlan:
 
     def for_rebuilding(self, stores: list[str], first: int | str | None, spanned: range) -> SourcePlan:
         """Of the modules that these stores need. The state was to start at `first`, and has `spanned`."""
+        if self._is_evm and not self._locations:
+            raise InputError(
+                f"rebuilding {', '.join(stores)} needs the state's blocks. After the folder, name log files "
+                "or a URL; or give the Pipeline a source function."
+            )
         last = self._options.get("last_block")
         if spanned and isinstance(last, int) and last < spanned[-1]:
             raise StateError(

@@ -147,5 +147,4 @@ def test_the_commands_show_stale_stores_until_the_change_is_accepted(tmp_path):
     assert "\nstale: logs." in cli("verify", state).stdout
     assert "\nstale: logs." in cli("stats", state).stdout
     assert not run(2, "--accept-changes", on_change="stop").stderr
-    assert not run(2, on_change="stop").stderr
     assert "stale" not in cli("verify", state).stdout

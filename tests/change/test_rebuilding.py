@@ -303,6 +303,9 @@ async def test_wrong_arguments_and_a_users_own_folder_are_refused(state):
         await pipeline.rebuild(state, cache="c")
     with pytest.raises(InputError, match="rebuild needs a folder"):
         await pipeline.rebuild(None)
+    (sourceless := made(Feed([]), 2)).source = None
+    with pytest.raises(InputError, match="rebuilding sums needs the state's blocks"):
+        await sourceless.rebuild(state)
     (state / "rebuild").mkdir()
     (state / "rebuild/notes.txt").write_text("mine")
     with pytest.raises(StateError, match="is in the way"):

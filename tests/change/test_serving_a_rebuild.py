@@ -6,11 +6,11 @@ from contextlib import closing
 
 import httpx
 import pytest
-from projects import write
+from projects import load, write
 
 import shardstore
-from shardstore import UnavailableError
-from support.commands import cli, refused, wait_until
+from shardstore import UnavailableError, sinks
+from support.commands import refused, wait_until
 from support.nodes import NodeProcess
 
 INDEXER = """
@@ -38,10 +38,14 @@ sinks = [{url = "sqlite:///sink.db"}]
 
 
 @pytest.fixture
-def node(tmp_path):
+async def node(tmp_path):
     """It rebuilds, and cannot finish while the file `held` is there."""
-    flags = ["--state", "state", "--sink", "sqlite:///sink.db"]
-    cli("run", write(tmp_path, indexer=INDEXER.format(factor=1)), *flags, cwd=tmp_path)
+    old = load(tmp_path / "old", indexer=INDEXER.format(factor=1))
+    async with (
+        shardstore.open(old.stores, tmp_path / "state") as db,
+        sinks.open(f"sqlite:///{tmp_path}/sink.db", db) as sink,
+    ):
+        await old.run(db, old.source([], []), on_event=sink.apply)
     write(tmp_path, indexer=INDEXER.format(factor=2))
     (tmp_path / "held").touch()
     (tmp_path / "node.toml").write_text(CONFIG)

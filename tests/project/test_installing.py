@@ -49,6 +49,9 @@ def check_installed(requirement, build, folder, **variables):
     write_transfers(folder / "logs.jsonl", blocks=30)
     arguments = ["hourly_tokens.py", "logs.jsonl", "--state", "state", "--workers", 1]
     assert "30 blocks applied" in run("venv/bin/shardstore", "run", *arguments, cwd=folder)
+    run("venv/bin/shardstore", "init", "new", cwd=folder)
+    arguments = ["new/indexer.py", "new/sample_logs.jsonl", "--state", "new/state"]
+    assert "24 blocks applied" in run("venv/bin/shardstore", "run", *arguments, cwd=folder)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
