@@ -71,7 +71,7 @@ def _first_run_and_rebuild(url: str, blocks: int) -> tuple[float, float]:
 
 
 def adding_a_store(bench: Bench) -> None:
-    blocks = bench.sized(20_000, least=20)
+    blocks = bench.sized(10_000, least=20)
     bench.heading(f"Adding a store to the Uniswap V3 example, after {blocks:,} blocks of 10 logs")
     with mock_node(uniswap_node, blocks) as url:
         rounds = [_first_run_and_rebuild(url, blocks) for _ in range(bench.rounds)]

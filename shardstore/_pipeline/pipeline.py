@@ -187,6 +187,8 @@ class Pipeline:
                 raise InputError(
                     f"rebuild needs a folder and the source's locations, and {shown(place)} is neither."
                 )
+        if not self.stores:
+            raise InputError("the pipeline has no store, so a rebuild would drop them all. Declare one.")
         rpc = options.pop("rpc", None) or ()
         places = [os.fspath(place) for place in locations]
         plan = SourcePlan(self, places, [rpc] if isinstance(rpc, str) else rpc, options, runs_all=False)

@@ -146,6 +146,7 @@ def test_an_abi_may_come_in_any_usual_wrapper(tmp_path, abi):
         ([entry("A(); import os; B", ("uint8", "a"))], [], "abi.json: "),
         ([entry("A", ("uint8", "a, uint8 b"))], [], "a name that Solidity does not allow"),
         ([entry("A", ("tuple", "a", False, [{"type": "bool", "name": '"]+x["'}]))], [], "abi.json: "),
+        ([entry(None, ("uint8", "a"))], [], "a name that Solidity does not allow"),
         ([entry("A", ("uint7", "a"))], [], "uint7 is not an ABI type"),
         ([entry("A", ("bool[999999][999999]", "a"))], [], "over 1,000 values"),
         ([TRANSFER], ["--first-block", 1], "Add --address"),

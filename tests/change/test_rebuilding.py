@@ -303,6 +303,8 @@ async def test_wrong_arguments_and_a_users_own_folder_are_refused(state):
         await pipeline.rebuild(state, cache="c")
     with pytest.raises(InputError, match="rebuild needs a folder"):
         await pipeline.rebuild(None)
+    with pytest.raises(InputError, match="would drop them all"):
+        await Pipeline(source=Feed([])).rebuild(state)
     (sourceless := made(Feed([]), 2)).source = None
     with pytest.raises(InputError, match="rebuilding sums needs the state's blocks"):
         await sourceless.rebuild(state)

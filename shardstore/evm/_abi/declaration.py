@@ -141,7 +141,7 @@ def _entries(source: object) -> list[Mapping[str, Any]]:
 
 def _declaration(entry: Mapping[str, Any]) -> Declaration:
     parameters = _parameters(entry.get("inputs"), 0)
-    return Declaration(str(entry.get("name")), parameters, bool(entry.get("anonymous")))
+    return Declaration(str(entry.get("name") or ""), parameters, bool(entry.get("anonymous")))
 
 
 def declarations_of(source: object) -> list[Declaration]:
