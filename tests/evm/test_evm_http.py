@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import trustme
+import uvloop
 
 from shardstore import InputError, UnavailableError
 from shardstore.evm._live import rpc
@@ -33,22 +34,21 @@ def chunked(content):
 class Server(MockNode):
     """`frame` makes the bytes of a response from its content. It also acts as a proxy for itself."""
 
-    def __init__(self, frame=sized, *, hangs_up=False, tls=None):
+    def __init__(self, frame=sized, *, hangs_up=False, tls=None, tunnel=None):
         chain = MockChain()
         chain.mine(*[[Emitted(address(1), (word(7),), number)] * (number % 3) for number in range(150)])
         super().__init__(chain, has_times=False)
-        self.frame, self.hangs_up, self.tls = frame, hangs_up, tls
+        self.frame, self.hangs_up, self.tls, self.tunnel = frame, hangs_up, tls, tunnel
         self.heads, self.connections = [], 0
 
     async def _serve(self, reader, writer):
         self._sessions.add(asyncio.current_task())
         self.connections += 1
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
-            if self.tls:
-                if self.tls.is_tunnelled:
-                    self.heads.append(await reader.readuntil(b"\r\n\r\n"))
-                    writer.write(OK + b"\r\n")
-                await writer.start_tls(self.tls)
+            if self.tunnel:
+                self.heads.append(await reader.readuntil(b"\r\n\r\n"))
+                writer.write(OK + b"\r\n")
+                await writer.start_tls(self.tunnel)
             while True:
                 self.heads.append(head := await reader.readuntil(b"\r\n\r\n"))
                 size = int(head.lower().split(b"content-length:")[1].split()[0])
@@ -155,12 +155,11 @@ async def test_a_response_is_not_unpacked_far_past_the_limit(monkeypatch):
             tracemalloc.stop()
 
 
-def tls_for(name, monkeypatch, tmp_path, is_trusted=True, is_tunnelled=False):
+def tls_for(name, monkeypatch, tmp_path, is_trusted=True):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert(name).configure_cert(context)
     (authority if is_trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "trusted.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted.pem"))
-    context.is_tunnelled = is_tunnelled
     return context
 
 
@@ -176,6 +175,21 @@ async def test_tls_needs_a_trusted_certificate_of_the_host(name, is_trusted, mon
             assert not server.heads
 
 
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_tls_on_the_command_lines_event_loop(hangs_up, monkeypatch, tmp_path, caplog):
+    async def main():
+        frame = (lambda content: OK + b"Connection: close\r\n\r\n" + content) if hangs_up else sized
+        async with Server(
+            frame, hangs_up=hangs_up, tls=tls_for("127.0.0.1", monkeypatch, tmp_path)
+        ) as server:
+            server.url = server.url.replace("http", "https")
+            await check(server, concurrency=2)
+        assert hangs_up or server.connections <= 2
+
+    uvloop.run(main())
+    assert not warnings_in(caplog)
+
+
 @pytest.mark.parametrize(("bypassed", "start"), [("", b"POST http://127.0.0.1:"), ("127.0.0.1", b"POST / ")])
 async def test_the_environment_names_a_proxy(bypassed, start, monkeypatch):
     async with Server() as server:
@@ -186,7 +200,7 @@ async def test_the_environment_names_a_proxy(bypassed, start, monkeypatch):
 
 
 async def test_tls_goes_through_a_proxys_tunnel(monkeypatch, tmp_path):
-    async with Server(tls=tls_for("127.0.0.1", monkeypatch, tmp_path, is_tunnelled=True)) as server:
+    async with Server(tunnel=tls_for("127.0.0.1", monkeypatch, tmp_path)) as server:
         monkeypatch.setenv("HTTPS_PROXY", server.url)
         server.url = server.url.replace("http", "https")
         await check(server)

@@ -67,6 +67,7 @@ def without_sockets(chance):
 
 class MockNode:
     serving: ClassVar = WeakValueDictionary()
+    tls = None
 
     def __init__(self, chain, *, final_depth=64, has_times=True, chain_id=1):
         self.chain = chain
@@ -82,7 +83,7 @@ class MockNode:
         return [call for body in self.requests for call in calls_in(body)]
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self.tls)
         port = self._server.sockets[0].getsockname()[1]
         self.url, self.serving[port] = f"http://127.0.0.1:{port}", self
         return self
