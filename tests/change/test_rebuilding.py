@@ -9,10 +9,12 @@ import pytest
 import shardstore
 from shardstore import Clock, HistoryError, InputError, Pipeline, StateError, evm, sinks
 from shardstore._pipeline.change import stretch
+from support.anvil import Transfer, anvil
 from support.blocks import commit, whole_state
 from support.commands import cli, refused
 from support.mock_chain import Emitted, MockChain, address, word
 from support.mock_node import MockNode
+from support.paths import EXAMPLES
 from support.transfers import write_transfers
 
 
@@ -374,3 +376,17 @@ def test_run_rebuilds_with_workers_and_then_goes_on(tmp_path):
     with shardstore.read(tmp_path / "state") as state:
         assert (state["logs"].get("k"), state["blocks"].get("k")) == (96, 8)
     assert "Add --state" in refused("run", "indexer.py", "logs.jsonl", "--rebuild", cwd=tmp_path)
+
+
+def test_a_contract_that_is_added_by_a_flag_gets_its_past_through_a_reorg(tmp_path):
+    one, two, alice, bob = "0x" + "11" * 20, "0x" + "22" * 20, address(0xA), address(0xB)
+    with anvil() as chain:
+        run = ["run", EXAMPLES / "erc20_balances.py", chain.url, "--state", tmp_path, "--address", one]
+        head = chain.mine(
+            [Transfer(one, alice, bob, 1), Transfer(two, alice, bob, 10)], [Transfer(one, alice, bob, 2)]
+        )
+        cli(*run, "--last-block", head)
+        head = chain.reorg(1, [Transfer(one, alice, bob, 4)], [Transfer(two, bob, alice, 3)])
+        cli(*run, "--address", two, "--last-block", head, "--rebuild")
+    with shardstore.read(tmp_path) as state:
+        assert state["balances"].get_many([f"{one}:{bob}", f"{two}:{bob}"]) == [5, 7]
