@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shardstore._actors.interfaces import Versions, no_history
 from shardstore._actors.paging import PageSource, layered, source_of
 from shardstore._core.kept.archive import Moment, Shortened, replaced
+from shardstore._core.kept.sorted_values import SortedValues, page_of
 from shardstore._core.schema import Schema
 from shardstore._core.shards.ranges import Entries, KeyRange, Page
 from shardstore._core.structures import ELSEWHERE, Changes
@@ -50,11 +50,8 @@ class KeptStore:
     async def read(self, keys: list[str], closed: bool = False) -> list[object]:
         values = await (self._read_at(self._number, keys) if self._is_past else self._live.read(keys))
         if closed and (missing := [at for at, value in enumerate(values) if value is None]):
-            found = await self._call(
-                self._base.closed(self._schema.name).get_many, [keys[at] for at in missing]
-            )
-            for at, row in zip(missing, found, strict=True):
-                values[at] = self._recently_closed.get(keys[at], self._if_closed_by_now(row))
+            for at, row in zip(missing, await self._closed([keys[at] for at in missing]), strict=True):
+                values[at] = None if row is None else row[1]
         return values
 
     def pages(self, wanted: KeyRange, closed: bool = False) -> AsyncGenerator[Entries]:
@@ -65,9 +62,9 @@ class KeptStore:
             live = await stack.enter_async_context(aclosing(self._live.pages(wanted._replace(limit=None))))
             layers: list[PageSource] = [source_of(live)]
             if closed:
-                layers[:0] = self._closed_page, _Sorted(self._recently_closed).page
+                layers[:0] = self._closed_page, self._recently_closed_page
             if self._is_past:
-                layers += [self._recently_replaced.page, self._history_page]
+                layers += [self._recently_replaced_page, self._history_page]
             async for entries in await stack.enter_async_context(aclosing(layered(layers, wanted))):
                 yield entries
 
@@ -75,7 +72,7 @@ class KeptStore:
         """A page of those with `start <= block < stop`."""
         moment, first = self._moment, self._floor if start is None else start
         if self._schema.index not in moment.complete:
-            self._check_reaches(first)
+            self._check_reaches(min(first, stop - 1) if stop else first)
         end = self._number + 1 if stop is None else min(stop, self._number + 1)
         olds, has_more = await self._call(
             self._history.olds, key, first, min(end, moment.flushed + 1), VERSIONS_OF_A_PAGE
@@ -129,11 +126,14 @@ class KeptStore:
         return self._steps_after(self._number)
 
     @cached_property
-    def _recently_replaced(self) -> _Sorted:
+    def _recently_replaced(self) -> SortedValues:
         olds: dict[str, object] = {}
         for changes in reversed(self._later_steps):
             olds.update(replaced(changes, appends=False))
-        return _Sorted(olds)
+        return SortedValues(olds)
+
+    async def _recently_replaced_page(self, wanted: KeyRange, count: int) -> Page:
+        return page_of([self._recently_replaced], wanted, count)
 
     async def _read_at(self, number: int, keys: list[str]) -> list[object]:
         values = await self._call(self._history.at, keys, number, self._moment.flushed)
@@ -160,28 +160,28 @@ class KeptStore:
     # Closed keys.
 
     async def closing_blocks(self, keys: list[str]) -> list[int | None]:
+        found = zip(await self._closed(keys), await self.read(keys), strict=True)
+        return [row[0] if row is not None and live is None else None for row, live in found]
+
+    async def _closed(self, keys: list[str]) -> list[Any]:
+        """For each, the block that closed it and its value, or `None`."""
         rows = await self._call(self._base.closed(self._schema.name).get_many, keys)
-        numbers = [None if self._if_closed_by_now(row) is None else row[0] for row in rows]
-        return [
-            self._recent_closings.get(key, number) if value is None else None
-            for key, number, value in zip(keys, numbers, await self.read(keys), strict=True)
-        ]
+        found = {
+            key: row for key, row in zip(keys, rows, strict=True) if self._if_closed_by_now(row) is not None
+        }
+        asked = dict.fromkeys(keys).keys()
+        for number, closed in self._recent_closings:
+            found.update((key, (number, closed.by_key[key])) for key in asked & closed.by_key.keys())
+        return list(map(found.get, keys))
 
     @cached_property
-    def _recent_closings(self) -> dict[str, int]:
+    def _recent_closings(self) -> list[tuple[int, SortedValues]]:
         store = self._schema.index
-        blocks = [
-            one for one in self._moment.blocks() if one.link.number <= self._number and store in one.closed
-        ]
-        return {key: block.link.number for block in blocks for key in block.closed[store][0]}
+        blocks = (one for one in self._moment.blocks() if store in one.closed)
+        return [(one.link.number, one.closed[store]) for one in blocks if one.link.number <= self._number]
 
-    @cached_property
-    def _recently_closed(self) -> dict[str, object]:
-        found: dict[str, object] = {}
-        for block in self._moment.blocks():
-            if block.link.number <= self._number and self._schema.index in block.closed:
-                found.update(zip(*block.closed[self._schema.index], strict=True))
-        return found
+    async def _recently_closed_page(self, wanted: KeyRange, count: int) -> Page:
+        return page_of([closed for _, closed in self._recent_closings], wanted, count)
 
     def _if_closed_by_now(self, row: Any) -> object:
         """A row is the block that closed the key, and its value. A later block may be of another branch."""
@@ -190,24 +190,6 @@ class KeptStore:
     async def _closed_page(self, wanted: KeyRange, count: int) -> Page:
         keys, found, rest = await self._call(self._base.closed(self._schema.name).page, wanted, count)
         return Page(keys, list(map(self._if_closed_by_now, found)), rest)
-
-
-class _Sorted:
-    def __init__(self, values: Mapping[str, object]) -> None:
-        self._values = values
-        self._keys = sorted(values)
-
-    async def page(self, wanted: KeyRange, count: int) -> Page:
-        low = bisect_left(self._keys, wanted.start)
-        high = len(self._keys) if wanted.stop is None else bisect_left(self._keys, wanted.stop)
-        keys = (
-            self._keys[max(low, high - count) : high][::-1]
-            if wanted.reverse
-            else self._keys[low : min(high, low + count)]
-        )
-        return Page(
-            keys, [self._values[key] for key in keys], wanted.past(keys[-1]) if high - low > count else None
-        )
 
 
 def _count_within(values: list[object], size_max: int) -> int:

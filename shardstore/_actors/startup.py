@@ -153,7 +153,7 @@ async def _in_folder(
     budget = default_memory_bytes() if options.memory_bytes is None else options.memory_bytes
     backing = Backing(folder.base, folder.call, [folder.mark.counts[one.name] for one in schemas], budget)
     shards = cast("BackedShards", await _started_shards(stack, options, schemas, status, backing))
-    recovered = await recover(catalog, shards, status, folder)
+    recovered = await recover(catalog, shards, status, folder, budget)
     history = recovered.history
     latest = -1 if history.chain.head is None else history.chain.head.latest
     settings = found.reopened(catalog, options.shards, options.undo_blocks, history.seq, latest)

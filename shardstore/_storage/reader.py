@@ -199,4 +199,5 @@ def _connect(folder: Path) -> sqlite3.Connection:
         raise Damage("the file is empty")
     if file.with_name(FILE_NAME + "-wal").exists():
         return layout.connect(file, "mode=ro")
-    return layout.connect(file, "mode=rw" if os.access(folder, os.W_OK) else "immutable=1")
+    is_writable = os.access(folder, os.W_OK) and os.access(file, os.W_OK)
+    return layout.connect(file, "mode=rw" if is_writable else "immutable=1")

@@ -120,6 +120,14 @@ class Settings(NamedTuple):
             f"store {name!r} is {ours.get(name, 'absent')} on disk, but {theirs.get(name, 'not')} declared"
             for name in ours | theirs
             if ours.get(name) != theirs.get(name)
+        ] + [
+            f"store {store.name!r} keeps the closed periods of window {window.segment!r}, which have "
+            f"{known.seconds} seconds on disk, but {window.seconds} declared"
+            for store in wanted.stores
+            if store.keep_closed or self.keeping.get(store.name, Keeping()).closed
+            for window in store.windows
+            if (known := self.periods.get(store.name, {}).get(window.segment))
+            and known.seconds != window.seconds
         ]
 
 

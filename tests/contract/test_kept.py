@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import shardstore
-from shardstore import Clock, HistoryError, InputError, Pipeline, Store, Window, WriteError
+from shardstore import Clock, HistoryError, InputError, Pipeline, StateError, Store, Window, WriteError
 from support import kept
 from support.blocks import commit, contents
 from support.flushes import always_flushing, flushing_every
@@ -86,6 +86,16 @@ async def test_a_period_stays_closed_when_time_steps_back_or_keep_is_raised(open
         assert await db[HOURLY].get_many(["h:1", "h:2"], closed=True) == [1, 2]
 
 
+async def test_a_window_with_closed_periods_keeps_its_length(tmp_path):
+    async with shardstore.open([HOURLY], tmp_path) as db:
+        await commit(db, Clock(1, 30), (1, "add", "h:3", 1))
+    for keep_closed in (True, False):
+        with pytest.raises(StateError, match=r"window 'h', which have 10 seconds on disk, but 20.*--rebuild"):
+            await shardstore.open(
+                [Store("hourly", windows=[Window("h", 20)], keep_closed=keep_closed)], tmp_path
+            ).__aenter__()
+
+
 def late_writer(clock, out):
     out.add(1, "h:1", 1)
 
@@ -124,8 +134,9 @@ async def test_what_is_turned_on_later_holds_from_that_block(open_folder, caplog
             assert (view.clock, await contents(view, both)) == (Clock(5, 50), {"h:5": 1, "total": 5})
         with pytest.raises(HistoryError, match=r"block 4 .* history \(from 5 to 14\)"):
             await db.view(4).__aenter__()
-        with pytest.raises(HistoryError, match="since block 5"):
-            await numbered(db[both].versions("total", start=2))
+        for bounds in ({"start": 2}, {"stop": 5}):
+            with pytest.raises(HistoryError, match="since block 5"):
+                await numbered(db[both].versions("total", **bounds))
     await run(plain, [15])
     await run(both, range(16, 22))
     async with open_folder([both]) as db:

@@ -158,6 +158,8 @@ async def test_a_running_database_raises_on_a_damaged_block_of_cold_keys(damaged
                         db, Clock(7, 10), (0, "add_many", KEYS, 1) if use == "write" else (0, use, "k")
                     )
             assert db.head.number == 6
+            if use in ("get", "scan"):  # a read stops nothing
+                assert await db[PLAIN].get(min(KEYS)) == 2
 
 
 def test_the_commands_refuse_it(damaged, tmp_path):

@@ -1,6 +1,7 @@
 """Memory holds what its budget allows, and the base the rest."""
 
 import asyncio
+import os
 import threading
 from unittest.mock import patch
 
@@ -161,3 +162,30 @@ def test_sizes_as_people_write_them():
     for wrong in (0, 1.5, "1GiB", True):
         with pytest.raises(InputError, match="memory_bytes"):
             shardstore.open([ROWS], "folder", memory_bytes=wrong)
+
+
+@pytest.mark.parametrize("option", ["keep_closed", "keep_history"])
+async def test_what_final_blocks_removed_does_not_pile_up_in_memory(tmp_path, option):
+    store, most = Store("s", windows=[Window("h", 1)], **{option: True}), 0
+    async with shardstore.open([store], tmp_path, undo_blocks=1, memory_bytes=1 << 20) as db:
+        for number in range(60):
+            await commit(
+                db, Clock(number, number), (0, "add_many", [f"h:{number}:{at}" for at in range(500)], 1)
+            )
+            history = db._engine.backend.history
+            most = max(most, len(history.archive.moment(history.chain.head).blocks()))
+    assert most < 20
+
+
+async def test_a_folders_name_need_not_be_utf_8(tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    for number in (1, 2):
+        with always_flushing():
+            async with shardstore.open([ROWS], folder, undo_blocks=0, memory_bytes=1) as db:
+                for at in range(3):
+                    await commit(db, 10 * number + at, (0, "add", f"k{at}", 1))
+    with shardstore.read(folder) as state:
+        assert (dict(state[ROWS].scan()), len(list(folder.glob("state.base-1")))) == (
+            {"k0": 2, "k1": 2, "k2": 2},
+            1,
+        )

@@ -10,10 +10,11 @@ import pytest
 
 import shardstore
 from shardstore import Clock, HistoryError, InputError, Store, Window
+from shardstore._storage import layout
 from shardstore._storage.base.reading import Base
 from shardstore._storage.folders import back_up
 from support import counting
-from support.commands import PYTHON, cli, refused, start
+from support.commands import PYTHON, cli, start
 from support.flushes import always_flushing, never_flushing
 from support.folders import files_of
 
@@ -75,6 +76,14 @@ async def test_it_works_under_a_running_loop_and_at_an_earlier_block(folder):
             pass
 
 
+def test_a_reader_who_may_not_write_the_file_leaves_none_beside_it(folder, monkeypatch):
+    options, connect = [], layout.connect
+    monkeypatch.setattr(os, "access", lambda path, mode: path.is_dir())  # as root, no permission is lacking
+    monkeypatch.setattr(layout, "connect", lambda file, own: options.append(own) or connect(file, own))
+    with shardstore.read(folder) as state:
+        assert (state["volumes"].get("total"), options) == (45, ["immutable=1"])
+
+
 def test_a_folder_that_is_not_there_is_not_made(tmp_path):
     with pytest.raises(InputError, match="holds no shardstore state"), shardstore.read(tmp_path / "none"):
         pass
@@ -99,7 +108,8 @@ def test_the_commands_reach_closed_keys_and_the_history(folder):
     assert cli("get", folder, "volumes", "total", "--block", 35).stdout == "6\n"
     assert cli("get", folder, "volumes", "h:2", "--closed").stdout == "2\n"
     assert cli("scan", folder, "volumes", "h:", "--closed", "--block", 20).stdout == "h:1\t1\nh:2\t2\n"
-    assert "keeps no history" in refused("export", folder, "--block", 20)
+    done = cli("export", folder, "--block", 20, status=1)
+    assert (done.stdout, "keeps no history" in done.stderr) == ("", True)
     assert json.loads(cli("stats", folder, "--json").stdout)["keys"] == 4502
 
 

@@ -3,7 +3,7 @@ from collections import Counter
 from support.simulator import simulate
 
 
-def test_forty_seeds_agree_with_the_model():
+def test_some_seeds_agree_with_the_model():
     seen = sum(map(simulate, range(40)), Counter())
     assert len(seen) == 15
     assert min(seen.values()) >= 5, seen

@@ -1,6 +1,5 @@
 """Makes flushes frequent, so that a test's few blocks reach the base."""
 
-import math
 from unittest.mock import patch
 
 from shardstore._actors.durable import flushing
@@ -17,4 +16,4 @@ def always_flushing():
 
 
 def never_flushing():
-    return flushing_every(math.inf)
+    return patch.object(flushing.LogWeight, "times_due", lambda *arguments: 0)

@@ -93,7 +93,7 @@ def _kill_a_migration(rng, folder):
     before = _whole(folder)
     with shardstore.read(folder) as state:
         stores = state.stores
-    _killed(rng.choice(["migrate", "ingest"]), rng.random() ** 2 * 0.04, folder, stores, [], {})
+    _killed(rng.choice(["migrate", "ingest"]), rng.random() ** 2 * 0.15, folder, stores, [], {})
     outcome = "after a migration" if format_of(folder) == 2 else "in a migration"
     assert _whole(folder) == before
 

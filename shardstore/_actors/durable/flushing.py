@@ -24,6 +24,7 @@ LOG_BYTES_WHEN_COLD = 8 << 20
 LOG_BYTES_ON_CLOSING = 1 << 20
 TIMES_DUE_BEFORE_WAITING = 1.0  # then the writer waits for the flush that is under way
 _LATER_LOG_PER_FINAL_MAX = 4  # a flush costs as much as the kept blocks weigh, so it must be worth a share
+_BUDGET_PER_FINAL_LOG = 2  # what final blocks deleted and replaced stays in memory until their flush
 _BYTES_OF_AN_EVENT = 4096  # replaying even an empty block costs about as much as this many bytes
 _PAGES_HANDED_OVER = 8
 _ROWS_BETWEEN_YIELDS = 4096
@@ -32,7 +33,8 @@ _ROWS_BETWEEN_YIELDS = 4096
 class LogWeight:
     """How much of the log a flush would replace, and how much it would leave."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: int) -> None:
+        self._bytes_max = budget // _BUDGET_PER_FINAL_LOG
         self._later: deque[tuple[int, int]] = deque()
         self._later_bytes = 0
         self._final_bytes = 0
@@ -45,9 +47,9 @@ class LogWeight:
         """1 or more once a flush is due."""
         base = history.base
         while base is not None and self._later and self._later[0][0] <= base.seq:
-            _, size = self._later.popleft()
+            seq, size = self._later.popleft()
             self._later_bytes -= size
-            self._final_bytes += size
+            self._final_bytes += size + history.archive.bytes_held.pop(seq, 0)
         if is_closing:
             return self._final_bytes / LOG_BYTES_ON_CLOSING
         if pressure.is_short:
@@ -56,7 +58,8 @@ class LogWeight:
             allowed = LOG_BYTES_WHEN_COLD
         else:
             allowed = LOG_BYTES_IN_MEMORY
-        return self._final_bytes / max(allowed, self._later_bytes // _LATER_LOG_PER_FINAL_MAX)
+        least = max(self._later_bytes // _LATER_LOG_PER_FINAL_MAX, 1)
+        return self._final_bytes / max(min(allowed, self._bytes_max), least)
 
     def flush_begins(self) -> None:
         self._final_bytes = 0

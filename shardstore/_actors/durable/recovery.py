@@ -31,12 +31,14 @@ class Recovered(NamedTuple):
     groups: list[GroupSpan]
 
 
-async def recover(catalog: Catalog, shards: BackedShards, status: Status, folder: HeldFolder) -> Recovered:
+async def recover(
+    catalog: Catalog, shards: BackedShards, status: Status, folder: HeldFolder, budget: int
+) -> Recovered:
     reader, mark, chain = folder.reader, folder.mark, Chain()
     if mark.block is not None:
         chain.reset([mark.block], mark.first_number, False)
     archive = Archive(schemas_of(catalog.stores), reader.settings.keeping, mark.number, mark.floors)
-    recovered = Recovered(History(chain, mark.seq, mark.position, archive), LogWeight(), [])
+    recovered = Recovered(History(chain, mark.seq, mark.position, archive), LogWeight(budget), [])
     shards.publish(mark.seq, [])
     for _ in range(_PAGES_WARMED_FIRST):
         if not await shards.warm():

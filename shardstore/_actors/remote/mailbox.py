@@ -71,11 +71,14 @@ class Mailbox(ABC):
         self._has_replied = True
         try:
             on_reply, _ = self._unanswered.popleft()
-            self.pressure, result, failure = unpack(reply)
+            pressure, result, failure = unpack(reply)
+            self.pressure = pressure or self.pressure
             if failure is not None:  # of the base
-                is_damage, message = failure
-                self._status.stop((StateError if is_damage else UnavailableError)(message))
-            elif on_reply is not None and self._status.stopped is None:
+                is_damage, message, is_of_a_read = failure
+                result = (StateError if is_damage else UnavailableError)(message)
+                if not is_of_a_read:
+                    self._status.stop(result)
+            if on_reply is not None and self._status.stopped is None:
                 on_reply(self.number, result)
         except Exception as error:
             self._lose(f"gave a reply that could not be handled ({error!r})", error)

@@ -44,6 +44,9 @@ class RemoteReads:
             self._mailboxes[shard].send(partial(self._answer, future), method, *own)
         replies = [await future for future in futures]
         self._status.check()
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
         return replies
 
     def lookup(self, pin: int, store: int) -> Lookup:

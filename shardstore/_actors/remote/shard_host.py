@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from shardstore._actors.remote.shard_base import ShardBase
 
 
+_ONLY_READING = ("read", "page")  # so their failure leaves the shard sound
+
+
 class ShardHost:
     """Each message names one of the methods after `answer_all`. The first starts it."""
 
@@ -39,7 +42,7 @@ class ShardHost:
         try:
             result = getattr(self, method)(*arguments)
         except (StateError, UnavailableError) as error:
-            return pack([None, None, [isinstance(error, StateError), str(error)]])
+            return pack([None, None, [isinstance(error, StateError), str(error), method in _ONLY_READING]])
         if isinstance(self._group, BackedGroup):
             self._group.tidy()
             return pack([self._group.pressure, result, None])

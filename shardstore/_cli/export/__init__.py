@@ -57,6 +57,9 @@ def export_command(
             named = [store_or_entity(name, db.stores, engine_of(db).notes) for name in dict.fromkeys(stores)]
             named = named or list(db.stores)
             _check_fit(named, chosen)
+            for one in named if block is not None else ():  # before any row: each must reach that block
+                for store in [one] if isinstance(one, Store) else one.stores:
+                    await view[store].has("")
             path = snapshot_path(db, view, output, chosen) if chosen.startswith("kv") else output
             with whole_or_absent(path) as stream:
                 if stream.isatty() and chosen not in _LINES:

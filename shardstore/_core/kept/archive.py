@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from shardstore._core.blocks.chain import Link
 from shardstore._core.blocks.jobs import Applied, Drops
+from shardstore._core.kept.sorted_values import SortedValues
 from shardstore._core.kept.spans import KeepingByStore, Span
 from shardstore._core.schema import Schema
 from shardstore._core.shards.periods import Drop, is_dropped
-from shardstore._core.shards.ranges import Entries
 from shardstore._core.structures import Changes
 from shardstore._model.values.appended import Appended
 
+_BYTES_OF_A_KEY = 200
 _number_of = attrgetter("link.number")
 
 
@@ -40,7 +41,7 @@ class KeptBlock(NamedTuple):
     link: Link
     anchor: Link | None
     history: Mapping[int, Applied] | None
-    closed: Mapping[int, Entries]
+    closed: Mapping[int, SortedValues]
 
 
 class Moment(NamedTuple):
@@ -70,9 +71,12 @@ class Moment(NamedTuple):
 
 
 class Archive:
+    """`bytes_held` has, by event, the memory of what the block took out of its stores. No log shows that."""
+
     def __init__(
         self, schemas: list[Schema], keeping: KeepingByStore, flushed: int, floors: Mapping[str, int]
     ) -> None:
+        self.bytes_held: dict[int, int] = {}
         self._schemas = schemas
         self._flushed = flushed
         self._blocks: list[KeptBlock] = []  # only ever appended to, since moments share it
@@ -107,6 +111,9 @@ class Archive:
                 closed[store] = entries
         if history is not None or closed:
             self._blocks.append(KeptBlock(link, anchor, history, closed))
+            held = [_bytes_removed(applied[store]) for store in {*closed, *(history or ())}]
+            held += [len(own.by_key) * _BYTES_OF_A_KEY for own in closed.values()]
+            self.bytes_held[link.seq] = sum(held)
 
     def undo(self, to: int) -> None:
         self._blocks = self._blocks[: self._count_up_to(to)]
@@ -132,7 +139,7 @@ class Archive:
     def _count_up_to(self, number: int) -> int:
         return bisect_right(self._blocks, number, key=_number_of)
 
-    def _dropped(self, store: int, applied: Applied, drops: Sequence[Drop]) -> Entries | None:
+    def _dropped(self, store: int, applied: Applied, drops: Sequence[Drop]) -> SortedValues | None:
         """Nothing is written into a closed period, so only a block that turns a window can drop a key."""
         if self._last_drops.get(store) == drops:
             return None
@@ -141,7 +148,14 @@ class Archive:
         count = 0
         while count < len(keys) and news[count] is None and is_dropped(keys[count], drops):
             count += 1
-        return (keys[:count], olds[:count]) if count else None
+        return SortedValues(dict(zip(keys[:count], olds, strict=False))) if count else None
+
+
+def _bytes_removed(applied: Applied) -> int:
+    """Beyond what the block added, which the log does show."""
+    if isinstance(applied, Changes) and applied.growth >= 0:
+        return applied.dropped * _BYTES_OF_A_KEY
+    return sum([max(-own.bytes, 0) + max(-own.keys, 0) * _BYTES_OF_A_KEY for own in applied.counts()])
 
 
 def replaced(changes: Changes, appends: bool) -> dict[str, object]:

@@ -165,9 +165,11 @@ class BackedGroup(ShardGroup):
         if used > self._tidy_above:
             self._has_evicted, is_short = True, False
             goal = self._budget - min(self._budget // 8, _EVICTED_AT_ONCE_MAX)
+            untouched = used
             for store in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
-                if used <= self._budget or not sizes[store]:
+                if used <= self._budget or untouched <= self._budget // 8:
                     break
+                untouched -= sizes[store]
                 residence, steps = self.residences[store], self._changes_of(store, self.steps)
                 residence.evict(used - goal, steps)
                 used += residence.memory() - sizes[store]

@@ -22,9 +22,9 @@ class KeptRows:
 
     def take(self, block: KeptBlock) -> None:
         found, packed, number = self._rows, packer(), block.link.number
-        for store, (keys, olds) in block.closed.items():
+        for store, closed in block.closed.items():
             space = self._space(rows.CLOSED, store)
-            for key, old in zip(keys, olds, strict=True):
+            for key, old in closed.by_key.items():
                 found[space + key.encode()] = packed([number, old])
         if block.history is None:
             return

@@ -2,9 +2,11 @@
 
 import functools
 import os
+import re
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -15,6 +17,8 @@ from shardstore.errors import ShardstoreError
 
 _CACHE_BYTES = 8 << 20  # the maps are the real cache, and the system's is behind this one
 _OPENINGS_MAX = 50
+_LINKS_PREFIX = "shardstore-links-"
+_FOLDER_OF_LINKS = re.compile(rf"[^ :]*/{_LINKS_PREFIX}\w+/?")
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -72,15 +76,28 @@ def explaining(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S
 
 
 def _explanation(path: Path, error: Exception) -> ShardstoreError:
-    words = " ".join(str(error).split())
+    words = _FOLDER_OF_LINKS.sub("", " ".join(str(error).split()))
     is_refusal = isinstance(error, OSError) or words.startswith("IO error") or "(os error" in words
     if is_refusal and "No such file" not in words:
         return cannot_use(path.parent, error)
     return damaged(path.parent, words, path.name)
 
 
-def opened_to_write(path: Path, create: bool) -> Rdict:
-    return Rdict(str(path), options(create), {})  # without `{}`, it would take options from a file
+@contextmanager
+def named_in_utf8(path: Path) -> Iterator[str]:
+    """rocksdict takes no other name. Linux allows any bytes, and has another way to an open folder."""
+    if str(path).encode(errors="replace").decode() == str(path):
+        yield str(path)
+        return
+    descriptor = os.open(path.parent, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{path.name}"
+    finally:
+        os.close(descriptor)
+
+
+def opened_to_write(name: str, create: bool) -> Rdict:
+    return Rdict(name, options(create), {})  # without `{}`, it would take options from a file
 
 
 def opened_to_read(path: Path) -> tuple[Rdict, dict[str, bytes]]:
@@ -105,16 +122,13 @@ def _opened_through_links(path: Path) -> tuple[Rdict, dict[str, bytes]]:
     if manifest not in os.listdir(path):
         raise FileNotFoundError(f"No such file: {manifest!r}, which CURRENT names")
     lists = {"CURRENT": current, manifest: (path / manifest).read_bytes()}
-    with tempfile.TemporaryDirectory(prefix="shardstore-") as links:
+    with tempfile.TemporaryDirectory(prefix=_LINKS_PREFIX) as links:
         for name, content in lists.items():
             Path(links, name).write_bytes(content)
         for name in os.listdir(path):
             if name.endswith(".sst"):
                 Path(links, name).symlink_to(path.absolute() / name)
-        try:
-            return Rdict(links, options(), {}, AccessType.read_only(False)), lists
-        except Exception as error:
-            raise Exception(str(error).replace(links + os.sep, "").replace(links, path.name)) from None
+        return Rdict(links, options(), {}, AccessType.read_only(False)), lists
 
 
 def _stamp(path: Path) -> object:

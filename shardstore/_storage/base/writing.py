@@ -4,7 +4,7 @@ import shutil
 import time
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rocksdict import DBCompressionType, IngestExternalFileOptions, SstFileWriter
@@ -29,13 +29,16 @@ class BaseWriter(Base):
         super().__init__(path, ids)
         self.is_writable = False
         self._incoming: SstFileWriter | None = None
+        self._name = ""
+        self._naming = ExitStack()
 
     @explaining
     def open_to_write(self, create: bool) -> None:
         self.close()
         if create:
             self.remove()
-        self.rocks, self.is_writable = rocks.opened_to_write(self.path, create), True
+        self._name = self._naming.enter_context(rocks.named_in_utf8(self.path))
+        self.rocks, self.is_writable = rocks.opened_to_write(self._name, create), True
         (self.path / _INCOMING).unlink(missing_ok=True)
         sync(self.path.parent)
 
@@ -47,6 +50,7 @@ class BaseWriter(Base):
             with suppress(OSError):
                 (self.path / _INCOMING).unlink()
         self.rocks, self.is_writable = None, False
+        self._naming.close()
 
     def remove(self) -> None:
         self.close()
@@ -60,7 +64,7 @@ class BaseWriter(Base):
             chosen = rocks.options()
             chosen.set_bottommost_compression_type(DBCompressionType.lz4())  # which such a file would get
             self._incoming = SstFileWriter(chosen)
-            self._incoming.open(str(self.path / _INCOMING))
+            self._incoming.open(f"{self._name}/{_INCOMING}")
         if (file := self._incoming) is not None:
             for key, value in zip(keys, values, strict=True):
                 if value is None:
@@ -87,7 +91,7 @@ class BaseWriter(Base):
         assert self.rocks is not None
         moving = IngestExternalFileOptions()
         moving.set_move_files(True)
-        self.rocks.ingest_external_file([str(self.path / _INCOMING)], moving)
+        self.rocks.ingest_external_file([f"{self._name}/{_INCOMING}"], moving)
 
     def write(self, pages: Iterable[Rows]) -> None:
         """All three steps."""

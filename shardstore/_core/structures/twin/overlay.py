@@ -20,8 +20,7 @@ class Overlay:
     def __init__(self, live: ShardMaps, /) -> None:
         self._live = live
         self._olds: dict[str, Any] = {}  # `None` for a key that was absent
-        self._removed = KeyIndex()  # of those that were present, and have been removed since
-        self._removed_keys: set[str] = set()
+        self._present = KeyIndex()  # of the others, which may have left the live maps since
 
     def __len__(self) -> int:
         return len(self._olds)
@@ -31,14 +30,12 @@ class Overlay:
         olds = self._olds
         _, keys, changed, news = changes.columns()
         for key, old, new in zip(keys, changed, news, strict=True):
-            first_old = olds.setdefault(key, old)
-            if new is not None:
-                continue
-            if first_old is None:
+            if key not in olds:
+                olds[key] = old
+                if old is not None:
+                    self._present.add(key)
+            elif new is None and olds[key] is None:
                 del olds[key]  # it came and went, as every key of a window does
-            elif key not in self._removed_keys:
-                self._removed_keys.add(key)
-                self._removed.add(key)
 
     def get(self, key: Any) -> Any:
         if not is_plain_text(key):
@@ -69,7 +66,7 @@ class Overlay:
 
     def _entries(self, start: str, stop: str | None, reverse: bool, count: int) -> Iterator[tuple[str, Any]]:
         """Each key in turn, with the dict that holds its value."""
-        sources = [(own.index, own.values) for own in self._live.maps] + [(self._removed, self._olds)]
+        sources = [(own.index, own.values) for own in self._live.maps] + [(self._present, self._olds)]
         runs = [
             _run(index, values, start, stop, reverse, count)
             for index, values in sources
@@ -78,7 +75,7 @@ class Overlay:
         if len(runs) == 1:
             return runs[0]
         merged = merge(*runs, key=_key_of, reverse=reverse)
-        return (next(same) for _, same in groupby(merged, _key_of)) if self._removed_keys else merged
+        return (next(same) for _, same in groupby(merged, _key_of)) if self._olds else merged
 
 
 _key_of = itemgetter(0)
