@@ -10,8 +10,6 @@ from typing import Any, Generic, TypeVar, overload
 
 from shardstore._actors.engine import Engine
 from shardstore._api.scan import Scan
-from shardstore._api.sheets.arrow import ArrowForm
-from shardstore._api.sheets.sheet import sheet_of, store_or_entity
 from shardstore._api.table import Table, View
 from shardstore._model.checks import shown, whole_number
 from shardstore._model.clock import Clock
@@ -100,6 +98,9 @@ class State:
 
         A wide number is a float, with its digits in `<column>_exact`. `closed` adds a store's closed keys.
         """
+        from shardstore._api.sheets.arrow import ArrowForm
+        from shardstore._api.sheets.sheet import sheet_of, store_or_entity
+
         own = self._engine.schema(name).name if isinstance(name, Store) else name
         with closing(sheet_of(store_or_entity(own, self.stores, self._engine.notes), "", closed)) as sheet:
             form = ArrowForm(sheet.columns)

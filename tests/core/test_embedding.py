@@ -102,6 +102,7 @@ def test_importing_loads_only_what_embedding_needs():
         "structlog",
         "uvloop",
         "sqlite3",
+        "rocksdict",
         "distributed",
         "starlette",
     ]
