@@ -22,7 +22,9 @@ class JsonRpcServer(ABC):
     def serve(self) -> None:
         listener = socket.create_server(("127.0.0.1", 0))
         print(f"serving http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-        uvicorn.Server(uvicorn.Config(self, lifespan="off", log_level="error")).run([listener])
+        # Closing an idle connection can meet a busy client's next request.
+        config = uvicorn.Config(self, lifespan="off", log_level="error", timeout_keep_alive=3600)
+        uvicorn.Server(config).run([listener])
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         content, has_more = b"", True

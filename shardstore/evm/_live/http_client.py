@@ -21,7 +21,7 @@ from shardstore._system.wakeup import Wakeup
 
 _HEAD_BYTES_MAX = 100 * 1024
 _PART_BYTES_MAX = 64 * 1024  # httpx unpacks each part whole, before its caller can limit the size
-_IDLE_SECONDS_MAX = 5
+_IDLE_SECONDS_MAX = 4  # many servers close after 5, which could meet a request on its way
 _SECONDS_BEFORE_NEXT_ADDRESS = 0.25
 
 
