@@ -42,7 +42,18 @@ def project(tmp_path):
 def check_installed(requirement, build, folder, **variables):
     """Only the declared dependencies are in the new environment."""
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
-    run(sys.executable, "-m", "pip", "--python", "venv", "install", requirement, cwd=folder, **variables)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        "venv",
+        "install",
+        "--no-compile",
+        requirement,
+        cwd=folder,
+        **variables,
+    )
     assert run("venv/bin/shardstore", "--version", cwd=folder).endswith(f"({build})\n")
     assert list(folder.glob("venv/lib/*/site-packages/shardstore/py.typed"))
     shutil.copy(ROOT / "examples" / "hourly_tokens.py", folder)

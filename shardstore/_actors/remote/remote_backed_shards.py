@@ -32,7 +32,7 @@ class RemoteBackedShards(RemoteShards):
                 await self.reads.ask("load", self._shares(schema.index, keys, values))
 
     def tidy(self) -> Pressure:
-        """Each shard does that after every message."""
+        """Each shard does that by itself."""
         each = [Pressure(*mailbox.pressure) for mailbox in self._mailboxes]
         return Pressure(
             list({store for own in each for store in own.cold_stores}), any(own.is_short for own in each)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from shardstore._actors.remote.shard_base import ShardBase
 
 
+_CHANGING_PRESSURE = ("warm", "end_flush")
+_BYTES_BETWEEN_TIDIES_MAX = 1 << 16  # of messages. Looking at every store after each would cost too much
 _ONLY_READING = ("read", "page")  # so their failure leaves the shard sound
 
 
@@ -35,6 +37,7 @@ class ShardHost:
         self._over: OverBase | None = None
         self._lists = ListSender()
         self._calls = 0
+        self._bytes_until_tidy = self._bytes_between_tidies = 0
 
     def answer(self, message: bytes) -> bytes:
         published, forgotten, method, *arguments = unpack(message)
@@ -43,10 +46,14 @@ class ShardHost:
             result = getattr(self, method)(*arguments)
         except (StateError, UnavailableError) as error:
             return pack([None, None, [isinstance(error, StateError), str(error), method in _ONLY_READING]])
-        if isinstance(self._group, BackedGroup):
+        if not isinstance(self._group, BackedGroup):
+            return pack([None, result, None])
+        if self._bytes_until_tidy <= 0 or method in _CHANGING_PRESSURE:
             self._group.tidy()
-            return pack([self._group.pressure, result, None])
-        return pack([None, result, None])
+            self._bytes_until_tidy = self._bytes_between_tidies
+        reply = pack([self._group.pressure, result, None])
+        self._bytes_until_tidy -= len(message) + len(reply)
+        return reply
 
     def answer_all(self, call: int, messages: list[bytes]) -> list[bytes]:
         """For Dask, which may repeat a call, or restart a lost actor empty."""
@@ -80,6 +87,7 @@ class ShardHost:
         self.start(catalog)
         self._group = self._backed = BackedGroup(self._schemas[True], 1, budget)
         self._backed.start_outside([[Counts(*own)] for own in counts])
+        self._bytes_between_tidies = min(budget // 32, _BYTES_BETWEEN_TIDIES_MAX)
         self._base = ShardBase(Path(os.fsdecode(path)), ids)
         self._over = OverBase(
             self._backed, [self._base.share(one, shard, shards) for one in self._schemas[True]]
