@@ -24,7 +24,7 @@ def _running(command: list[str], log: Path, ready: str) -> Iterator[tuple[int, s
     """Yields the process id, and the line of its log that says it is ready."""
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
-            deadline = time.monotonic() + 60
+            deadline = time.monotonic() + 300
             while not (lines := [line for line in log.read_text().split("\n")[:-1] if ready in line.lower()]):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise SystemExit(f"{command[0]} did not start:\n{log.read_text()}")
