@@ -70,6 +70,7 @@ class Connection(ABC):
     index_entry_bytes_max: ClassVar[int | None]
     reserved_columns: ClassVar[tuple[str, ...]]
     place: str  # names the target in messages, without secrets
+    tables_with_foreign_rows: frozenset[str] = frozenset()
 
     @abstractmethod
     def transaction(self) -> AbstractAsyncContextManager[None]:

@@ -7,6 +7,10 @@ from typing import Any, Protocol
 from shardstore import Commit, StateError, Store, Undo, View
 
 
+class TryAgain(Exception):
+    """The output gave up its transaction, and has learnt what it needs for the next to succeed."""
+
+
 class Output(Protocol):
     """It keeps, with its content, the position that the content stands at.
 

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Protocol
 
 from shardstore import Commit, Database, HistoryError, InputError, UnavailableError, Undo, View
-from shardstore.sinks._output import Output
+from shardstore.sinks._output import Output, TryAgain
 
 
 class _Subscription(Protocol):
@@ -96,9 +96,14 @@ class Sink:
         return True
 
     async def _start(self) -> None:
-        async with self._output.transaction():
-            await self._output.prepare()
-            self._position, self._covered = await self._step()
+        try:
+            async with self._output.transaction():
+                await self._output.prepare()
+                reached = await self._step()
+        except TryAgain:
+            await self._drop_feed()
+            return await self._start()
+        self._position, self._covered = reached
 
     async def _close(self) -> None:
         self._closed = True
@@ -122,14 +127,19 @@ class Sink:
     async def _catch_up(self) -> None:
         async with self._turn:
             self._check_open()
-            try:
-                async with self._output.transaction():
-                    position, covered = await self._step()
-                    self._attempted = position
-            except BaseException:
-                await self._drop_feed()
-                raise
-            self._position, self._covered = position, covered
+            await self._advance()
+
+    async def _advance(self) -> None:
+        try:
+            async with self._output.transaction():
+                position, covered = await self._step()
+                self._attempted = position
+        except BaseException as error:
+            await self._drop_feed()
+            if isinstance(error, TryAgain):
+                return await self._advance()
+            raise
+        self._position, self._covered = position, covered
 
     async def _drop_feed(self) -> None:
         feed, self._feed = self._feed, None

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from functools import partial
 from itertools import filterfalse
 from operator import getitem
 from typing import Any
@@ -14,6 +13,8 @@ from shardstore.sinks._changes import Changes, Closed, Restored
 from shardstore.sinks._connection import BATCH_ROWS_MAX, Cells, Connection, Shape, bounded
 from shardstore.sinks._encoding import KEY_COLUMNS, encoder_of, escaped, indexed_key, key_bounds, key_cells
 from shardstore.sinks._folding import Folds, Reader
+from shardstore.sinks._log import log
+from shardstore.sinks._output import TryAgain
 from shardstore.sinks._scanning import pages_of
 from shardstore.sinks._windows import Period
 
@@ -171,7 +172,15 @@ class SinkTable:
     async def _insert(self, batches: Iterator[Cells]) -> None:
         """For keys that the store did not have, which costs a database half as much."""
         for cells in batches:
-            await self._connection.insert(self.shape, cells, partial(self._connection.foreign_row, self.name))
+            if self.name in self._connection.tables_with_foreign_rows:
+                await self._connection.upsert(self.shape, cells, _UPDATED)
+            else:
+                await self._connection.insert(self.shape, cells, self._met_foreign_row)
+
+    def _met_foreign_row(self) -> Exception:
+        log.warning("a table has a row that the sink did not write, which it overwrites", table=self.name)
+        self._connection.tables_with_foreign_rows |= {self.name}
+        return TryAgain()
 
     async def _delete(self, keys: Sequence[str], condition: str) -> None:
         for start in range(0, len(keys), BATCH_ROWS_MAX):

@@ -12,7 +12,7 @@ from sink_samples import HOSTILE, VALUES
 from sink_targets import commit
 
 import shardstore
-from shardstore import Clock, Entity, Pipeline, StateError, Store, sinks
+from shardstore import Clock, Entity, Pipeline, Store, sinks
 from shardstore.sinks._encoding import encoder_of, escaped
 
 MANY = 150
@@ -93,15 +93,19 @@ def test_records_are_spelt_as_the_json_module_does(records):
 
 
 @pytest.mark.parametrize("count", [1, MANY])
-async def test_a_row_that_the_sink_did_not_write_is_named_and_nothing_changes(target, count):
-    async with shardstore.open([COUNTS]) as db, sinks.open(target.url, db) as sink:
-        await target.query("INSERT INTO counts (key, closed_at, value) VALUES ('k:0', 0, 9)")
-        with pytest.raises(StateError, match="'counts' has a row that the sink did not write"):
-            await sink.apply(await commit(db, 1, counts=adding(count)))
-        assert await target.live(COUNTS) == {"k:0": 9}
-        await target.query("DELETE FROM counts")
-        await sink.apply(await commit(db, 2))
-        await target.assert_mirrors(db)
+@pytest.mark.parametrize("is_away", [False, True])
+async def test_a_row_that_the_sink_did_not_write_is_overwritten(target, count, is_away, caplog):
+    async with shardstore.open([COUNTS]) as db:
+        async with sinks.open(target.url, db) as sink:
+            await sink.apply(await commit(db, 1))
+            await target.query("INSERT INTO counts (key, closed_at, value) VALUES ('k:0', 0, 9)")
+            if not is_away:
+                await sink.apply(await commit(db, 2, counts=adding(count)))
+        if is_away:
+            await commit(db, 2, counts=adding(count))
+        async with sinks.open(target.url, db):
+            assert await target.live(COUNTS) == dict([entry async for entry in db[COUNTS].scan()])
+    assert caplog.text.count("did not write") == 1
 
 
 async def test_a_row_that_was_deleted_by_hand_comes_back_with_its_next_change(target):
