@@ -1,1 +1,1 @@
-"""Keeping a database in a folder: the journal, snapshots and recovery."""
+"""Keeping a database in a folder: the journal, flushes and recovery."""

@@ -30,4 +30,5 @@ def page_of(several: Iterable[SortedValues], wanted: KeyRange, count: int) -> Pa
     entries = merge(*[one.within(wanted) for one in several], key=itemgetter(0), reverse=wanted.reverse)
     found = dict(islice(entries, count))
     keys = list(found)
-    return Page(keys, list(found.values()), wanted.past(keys[-1]) if keys and next(entries, None) else None)
+    has_more = next(entries, None) is not None
+    return Page(keys, list(found.values()), wanted.past(keys[-1]) if has_more else None)

@@ -1,4 +1,4 @@
-"""One store as it was at an earlier step. It serves views, scans and snapshots."""
+"""One store as it was at an earlier step. It serves views, scans and flushes."""
 
 from collections import deque
 
