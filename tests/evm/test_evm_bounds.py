@@ -13,7 +13,7 @@ from support.commands import python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
 
-ROWS = 4000
+ROWS = 6000
 CELL = b"\1" * 100_000
 PREFIXES = {"store_schema": False, "use_dictionary": False, "column_encoding": {"data": "DELTA_BYTE_ARRAY"}}
 _READ = """
@@ -36,7 +36,7 @@ print(json.dumps([outcome, peak() - before]))
 def outcome_of(path):
     """The bytes of data that the file gives, or its error."""
     outcome, mebibytes = json.loads(python("-c", _READ, path).stdout)
-    assert mebibytes < 350
+    assert mebibytes < 500
     return outcome
 
 

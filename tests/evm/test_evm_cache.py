@@ -145,10 +145,10 @@ async def test_what_was_seen_at_the_head_is_kept_once_it_is_final_but_no_orphan(
                     has_forked = chain.reorg(6, *blocks_from(1000, 6, every=2))
                 elif clock.number == chain.head:
                     chain.mine(*blocks_from(chain.head + 1, 4))
-        forget(node)
-        again = await index(node, tmp_path, last_block=90)
+    async with MockNode(chain, final_depth=10) as node:  # the first may yet get requests that were under way
+        await index(node, tmp_path, last_block=60)  # which has the blocks that replaced the orphans
         assert {call["method"] for call in node.calls} == {"eth_chainId", "eth_getBlockByNumber"}
-        assert again == await index(node, None, last_block=90)
+        assert await index(node, tmp_path, last_block=90) == await index(node, None, last_block=90)
 
 
 @pytest.mark.parametrize("other", ["chain id", "genesis", "history", "shorter history"])

@@ -17,8 +17,8 @@ from support import counting
 from support.commands import PYTHON, children_running, cli, environment, is_gone, start, wait_until
 
 
-def start_counting(folder, placement="tasks", **options):
-    return start(*PYTHON, "-m", "support.counting", folder, placement, **options)
+def start_counting(folder, placement="tasks", flushes="always", **options):
+    return start(*PYTHON, "-m", "support.counting", folder, placement, flushes, **options)
 
 
 def last_acknowledged(lines):
@@ -91,8 +91,10 @@ async def test_each_acknowledgement_follows_a_sync_and_none_follows_a_failed_one
         ["cc", "-w", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=FAILING_SYNC.encode(), check=True
     )
     variables = environment(LD_PRELOAD=str(shim), FAIL_SYNC="40")
-    output, errors = start_counting(tmp_path / "state", stderr=subprocess.PIPE, env=variables).communicate()
-    words = [word for word in output.split() if word != "flush"]
+    # Without a base, every sync is the log's.
+    process = start_counting(tmp_path / "state", flushes="never", stderr=subprocess.PIPE, env=variables)
+    output, errors = process.communicate()
+    words = output.split()
     acknowledgements = [at for at, word in enumerate(words) if word.isdigit()]
     assert len(acknowledgements) > 3
     assert all("synced" in words[before:at] for before, at in pairwise(acknowledgements))

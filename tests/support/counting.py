@@ -1,6 +1,7 @@
 """An indexer whose right state follows from its head alone.
 
-`python -m support.counting FOLDER PLACEMENT` prints what it does, and each block that is acknowledged.
+`python -m support.counting FOLDER PLACEMENT [never]` prints what it does, and each acknowledged block.
+It flushes as often as it can, or never.
 """
 
 import asyncio
@@ -62,11 +63,13 @@ def say(word):
     os.write(1, f"{word}\n".encode())
 
 
-async def main(folder, placement):
+async def main(folder, placement, flushes="always"):
     from shardstore._actors import paging
     from shardstore._actors.durable import flushing, journal, recovery
 
     flushing.LOG_BYTES_IN_MEMORY = flushing.LOG_BYTES_WHEN_COLD = paging.PAGE_KEYS = 1
+    if flushes == "never":
+        flushing.LogWeight.times_due = lambda *arguments: 0
     announce(recovery, "recover", "recovering")
     announce(journal, "flush", "flush")
     try:
