@@ -25,6 +25,7 @@ class Access:
             raise config.mistake("read_token_file", "the two tokens are the same. Make them differ.")
         self.needs_token = bool(self._write_token or self._read_token)
         self.tls = self._tls()
+        self.cors_origins = [] if document.http is None else document.http.cors_origins
 
     def right_of(self, token: str | None) -> Right | None:
         given = (token or "").encode(errors="replace")

@@ -24,6 +24,7 @@ from shardstore._model.sizes import size_in_bytes
 from shardstore._model.store import DEFAULT_MAX_BYTES, Store
 from shardstore._model.window import Window
 from shardstore._node.address import Address, parse_address
+from shardstore._node.origins import checked_origin
 from shardstore._node.protocol import READ_FRAME_BYTES_MAX
 from shardstore._pipeline.runner import WORKERS_MAX
 from shardstore.errors import InputError, ShardstoreError
@@ -76,6 +77,7 @@ class TlsSection(Section):
 
 class HttpSection(Section):
     listen: Text = "tcp://127.0.0.1:7421"
+    cors_origins: list[Annotated[str, AfterValidator(checked_origin)]] = []
 
 
 class Limits(Section):
@@ -250,6 +252,7 @@ def _explained(problem: Any) -> tuple[str, str]:
         return key, "there may be several. Start each with [[sinks]], in double brackets."
     if problem["type"] != "extra_forbidden":
         wanted = "Input should be a table" if "dict" in problem["msg"] else problem["msg"]
+        wanted = wanted.removeprefix("Value error, ")
         wanted = f"it should be {either}" if either else wanted
         is_secret = place[-1] in _SECRETS or "://" in str(problem["input"])
         given = "" if is_secret else f", not {shown(problem['input'])}"
