@@ -1,0 +1,138 @@
+"""A page of an entity's rows, at a cost that follows the page.
+
+A row's keys need not be neighbours: `t:1` < `t:10` < `t:10:v` < `t:1:v`. So the stores are walked together
+in the order of their keys, and a row is given when the walk meets the first of its own.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+
+from shardstore._actors.startup import Running
+from shardstore._api.database import Database
+from shardstore._api.json_form import json_field
+from shardstore._api.table import View
+from shardstore._model.checks import shown
+from shardstore._model.entities.layout import EntityLayout, Part
+from shardstore._model.entities.pattern import Placeholder, RowKey
+from shardstore._node.http.answers import Items, answer
+from shardstore._node.http.catalog import layout_named
+from shardstore._node.http.paging import Bounds, next_query, scan_bounds
+from shardstore._node.http.query import Query
+from shardstore._node.http.walking import Walk
+from shardstore.errors import InputError
+
+KEYS_OF_A_PAGE_MAX = 5000  # that it looks at, so that a pattern which matches few keys holds nobody up
+_KEYS_OF_A_ROUND = 128
+
+
+class _Visit(NamedTuple):
+    """A key that the walk met. `stem` is the key without its suffix, if it belongs to a `row`."""
+
+    key: str
+    stem: str = ""
+    row: RowKey | None = None
+
+
+async def rows(served: Running, query: Query) -> Response:
+    layout, bounds = layout_named(served, query.required("entity")), scan_bounds(query.given)
+    found, last, following = Items(query.limit()), "", None
+    async with Database(served.engine).view(query.number("block")) as view:
+        reader, looked_at = _RowReader(view, layout, bounds, query.flag("reverse")), 0
+        while following is None and (visits := await reader.visits(min(found.room + 1, _KEYS_OF_A_ROUND))):
+            values = await reader.values(visits)
+            for visit in visits:
+                row = reader.row_that_starts_at(visit, values)
+                if (row is not None and found.is_full) or looked_at >= KEYS_OF_A_PAGE_MAX:
+                    following = f"{query.path}?{next_query(query.given, bounds, last, visit.key)}"
+                    break
+                last, looked_at = visit.key, looked_at + 1
+                if row is not None:
+                    found.add(row)
+    return answer(view, rows=found.listed, next=following)
+
+
+class _RowReader:
+    def __init__(self, view: View, layout: EntityLayout, bounds: Bounds, reverse: bool) -> None:
+        self._view = view
+        self._layout = layout
+        self._closed = layout.window is not None
+        self._first = max if reverse else min
+        shorter, self._prefix = sorted([bounds.prefix, layout.pattern.prefix], key=len)
+        self._walks = {
+            store.name: Walk(view[store], bounds._replace(prefix=self._prefix), reverse, self._closed)
+            for store in layout.stores
+            if self._prefix.startswith(shorter)
+        }
+        self._stem_segments = len(layout.pattern.segments)
+        self._segments_max = self._stem_segments + max(_ending(part).count(":") for part in layout.parts)
+
+    async def visits(self, count: int) -> list[_Visit]:
+        visits: list[_Visit] = []
+        while len(visits) < count:
+            heads = {name: entry[0] for name, walk in self._walks.items() if (entry := await walk.peek())}
+            if not heads:
+                break
+            key = self._first(heads.values())
+            holders = [name for name, own in heads.items() if own == key]
+            *within, beyond = key.split(":", self._segments_max)
+            for name in holders:
+                if len(within) == self._segments_max:  # no key of a row is this deep
+                    self._walks[name].leap(key.removesuffix(beyond))
+                else:
+                    self._walks[name].step()
+            visits.append(self._visit(key, holders))
+        return visits
+
+    async def values(self, visits: Sequence[_Visit]) -> dict[tuple[Part, str], Any]:
+        """By part and stem, for the rows that were visited."""
+        plain = {visit.stem: self._plain_stem(visit.row) for visit in visits if visit.row is not None}
+        stems = list({*plain, *plain.values()})
+        values: dict[tuple[Part, str], Any] = {}
+        for part in self._layout.parts if stems else ():
+            keys = [stem + _ending(part) for stem in stems]
+            read = await self._view[part.store].get_many(keys, closed=self._closed)
+            values |= {(part, stem): one for stem, one in zip(stems, read, strict=True) if one is not None}
+            for padded, stem in plain.items():
+                if padded != stem and (part, stem) in values:
+                    raise InputError(
+                        f"{self._layout.place}: the keys {shown(padded)} and {shown(stem)} write one row's "
+                        "integer in two ways. Pad it in one way, or match it as text by leaving out ':int'."
+                    )
+        return values
+
+    def row_that_starts_at(self, visit: _Visit, values: dict[tuple[Part, str], Any]) -> dict[str, Any] | None:
+        if visit.row is None:
+            return None
+        layout = self._layout
+        present = [part for part in layout.parts if (part, visit.stem) in values]
+        keys = [visit.stem + _ending(part) for part in present]
+        if visit.key != self._first(key for key in keys if key.startswith(self._prefix)):
+            return None
+        row: dict[str, Any] = dict.fromkeys(column.name for column in layout.columns)
+        for column, (cell,) in zip(layout.leading_columns, layout.leading_cells([visit.row]), strict=True):
+            row[column.name] = cell
+        for part in present:
+            for column in part.columns:
+                (cell,) = column.cells([values[part, visit.stem]])
+                row[column.name] = json_field(column.type, cell)
+        return row
+
+    def _visit(self, key: str, holders: list[str]) -> _Visit:
+        stem = ":".join(key.split(":", self._stem_segments)[: self._stem_segments])
+        for part in self._layout.parts:
+            if part.store.name in holders and key == stem + _ending(part):
+                _, matched = self._layout.matches(part, [key])
+                return _Visit(key, stem, matched[0] if matched else None)
+        return _Visit(key)
+
+    def _plain_stem(self, row: RowKey) -> str:
+        """With no padding in its integers."""
+        cells = iter(row)
+        segments = self._layout.pattern.segments
+        return ":".join(str(next(cells)) if isinstance(one, Placeholder) else one for one in segments)
+
+
+def _ending(part: Part) -> str:
+    return "" if part.suffix is None else f":{part.suffix}"
