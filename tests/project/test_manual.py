@@ -62,7 +62,7 @@ def node_port(tmp_path):
 
 
 def test_the_readme():
-    ((code, output),) = snippets("README.md")
+    _, (code, output) = snippets("README.md")  # tests/examples runs the first
     done = python("-c", code)
     assert (done.stdout, done.stderr) == (output, "")
 
