@@ -3,6 +3,7 @@
 import asyncio
 import random
 import sqlite3
+import threading
 from contextlib import aclosing, closing
 
 import pytest
@@ -10,9 +11,12 @@ import pytest
 from shardstore import evm
 from shardstore.errors import InputError
 from shardstore.evm._chain import open_chain
+from shardstore.evm._live.segments import Fetcher
+from shardstore.evm._live.tasks import end
 from support.commands import PYTHON, environment
 from support.mock_chain import Emitted, MockChain, address, seen, word
 from support.mock_node import MockNode, collect, follow, warnings_in, width_of
+from support.waiting import turn, until
 
 CREATED = evm.Event("Created(address child)")
 MAKER, A, B = address(0xF1), word(0xA), word(0xB)
@@ -131,13 +135,21 @@ async def test_only_what_is_final_is_kept(tmp_path, final_depth, final):
         assert again == await index(node, None)
 
 
-async def test_what_was_seen_at_the_head_is_kept_once_it_is_final_but_no_orphan(tmp_path):
+@pytest.mark.parametrize("finality_found_by", ["the source", "calls", "either"])
+async def test_what_was_seen_at_the_head_is_kept_once_it_is_final_but_no_orphan(
+    tmp_path, monkeypatch, finality_found_by
+):
     chain, has_forked = chain_of(40), False
+    # A look for the final block is due after some blocks or some polls, and falls to whoever comes first.
+    if finality_found_by != "either":
+        monkeypatch.setattr("shardstore.evm._live.cache.POLLS_BETWEEN_LOOKS", 10**9)
     async with MockNode(chain, final_depth=10) as node:
         source = follow(node, filters=FILTERS, cache=tmp_path, transactions=True)
-        async with open_chain(source) as chains, aclosing(source):
+        async with open_chain(source) as chains, source.follower.shared.use() as shared, aclosing(source):
             async for clock, logs in source:
                 for log in logs:
+                    if finality_found_by == "calls":
+                        shared.cache.look_soon()
                     await chains.at(clock).call(log.address, "f() returns (uint)")
                 if clock.number == 140:
                     break
@@ -146,9 +158,47 @@ async def test_what_was_seen_at_the_head_is_kept_once_it_is_final_but_no_orphan(
                 elif clock.number == chain.head:
                     chain.mine(*blocks_from(chain.head + 1, 4))
     async with MockNode(chain, final_depth=10) as node:  # the first may yet get requests that were under way
-        await index(node, tmp_path, last_block=60)  # which has the blocks that replaced the orphans
+        again = await index(node, tmp_path, last_block=90)
         assert {call["method"] for call in node.calls} == {"eth_chainId", "eth_getBlockByNumber"}
-        assert await index(node, tmp_path, last_block=90) == await index(node, None, last_block=90)
+        assert again == await index(node, None, last_block=90)
+
+
+async def test_an_orphan_that_was_fetched_ahead_is_not_kept_when_a_call_finds_its_rival_final(
+    tmp_path, monkeypatch
+):
+    async def segment(self, start, end, fetch=Fetcher.segment):
+        ends.append((fetched := await fetch(self, start, end)).end)
+        return fetched
+
+    monkeypatch.setattr(Fetcher, "segment", segment)
+    chain, ends = chain_of(40), []
+    async with MockNode(chain, final_depth=10) as node:
+        source = follow(node, cache=tmp_path, last_block=60)
+        async with open_chain(source) as chains, source.follower.shared.use() as shared:
+            blocks = [await anext(source)]
+            await until(lambda: 40 in ends)
+            chain.reorg(6, *blocks_from(1000, 26, every=2))
+            shared.cache.look_soon()
+            await chains.at(blocks[0][0]).call(MAKER, "f() returns (uint)")
+            assert shared.cache.final == 50
+            blocks += [block async for block in source]
+        assert seen(blocks) == chain.expected()
+        assert seen(await collect(node, cache=tmp_path)) == chain.expected()
+
+
+async def test_a_write_or_a_deletion_outlives_its_cancelled_caller(tmp_path):
+    async with MockNode(chain_of(1), final_depth=0) as node:
+        source = follow(node, cache=tmp_path)
+        async with source.follower.shared.use() as shared, aclosing(source):
+            await anext(source)
+            cache, disk_is_free = shared.cache, threading.Event()
+            await cache.put([(0, b"old", b"1")])
+            cache._thread.submit(disk_is_free.wait, 30)
+            callers = [*map(asyncio.create_task, [cache.put([(0, b"new", b"2")]), cache.delete([b"old"])])]
+            await turn()
+            await end(callers)
+            disk_is_free.set()
+            assert await cache.get([b"old", b"new"]) == [None, b"2"]
 
 
 @pytest.mark.parametrize("other", ["chain id", "genesis", "history", "shorter history"])

@@ -98,6 +98,7 @@ class Archive:
         self._held_bytes = 0
         self._names: dict[tuple[bytes | None, Query], bytes] = {}
         self._written: list[bytes] = []
+        self._noted_final = -1
 
     @property
     def final(self) -> int:
@@ -106,6 +107,15 @@ class Archive:
     @property
     def is_keeping(self) -> bool:
         return self._cache.is_on and not self._doubts.is_raised
+
+    def note_final(self) -> bool:
+        """Lets `write` reach today's final block, and says whether that has moved.
+
+        Handlers' calls move it too, at any moment. What was fetched before it moved may be of a branch that
+        has lost since, so the caller must check its blocks after this, and before it writes.
+        """
+        noted, self._noted_final = self._noted_final, self.final
+        return noted != self.final
 
     async def load(self) -> None:
         """Lists the spans that may help, once."""
@@ -200,7 +210,7 @@ class Archive:
             return await self._cache.delete(written)
         items: list[tuple[int, bytes, bytes]] = []
         runs: dict[Query, list[tuple[int, int, bytearray]]] = {}
-        while self._held and self._held[0].last <= min(canonical, self.final):
+        while self._held and self._held[0].last <= min(canonical, self._noted_final, self.final):
             record = self._held.popleft()
             self._held_bytes -= record.size
             for number, clock in record.clocks.items():

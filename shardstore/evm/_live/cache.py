@@ -76,7 +76,8 @@ class Cache:
         loop, history = asyncio.get_running_loop(), self._history
         try:
             try:
-                return await loop.run_in_executor(self._thread, step, self._file, *arguments)
+                # Callers let go of what they write or delete, so a step must outlive one that is cancelled.
+                return await asyncio.shield(loop.run_in_executor(self._thread, step, self._file, *arguments))
             except _FAILURES as error:
                 if not is_damage(error):
                     raise

@@ -36,13 +36,11 @@ class Connection:
         self.cache = Cache(access.cache)
         self.transactions = Transactions(self.cache)
 
-    async def advance_cache(self, node: Node, head: Clock | None = None) -> bool:
-        """Looks for a new final block if that is due, and says whether it was."""
-        if not self.cache.is_due(node, head.number if head else None):
-            return False
-        identity = await self.pool.identity(node)
-        await self.cache.advance(node, identity, head or (await node.headers.latest()).clock)
-        return True
+    async def advance_cache(self, node: Node, head: Clock | None = None) -> None:
+        """Looks for a new final block if that is due."""
+        if self.cache.is_due(node, head.number if head else None):
+            identity = await self.pool.identity(node)
+            await self.cache.advance(node, identity, head or (await node.headers.latest()).clock)
 
     async def with_any_node(self, step: Callable[[Node], Awaitable[T]]) -> T:
         failures = 0

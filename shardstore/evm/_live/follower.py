@@ -170,8 +170,9 @@ class _Run:
             self._begin(target)
         if self._plan.last_block is not None:
             target = min(target, self._plan.last_block)
-        has_advanced = await self._connection.advance_cache(node, head.clock)
+        await self._connection.advance_cache(node, head.clock)
         await self._archive.load()
+        has_advanced = self._archive.note_final()
         if self._dropped:
             is_checked = False
             while self._dropped:
