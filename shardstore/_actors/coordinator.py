@@ -56,7 +56,7 @@ class Coordinator:
         self._queue = queue
         self._status = status
         self._recorder = recorder
-        self._observe_commit = observe_commit
+        self.observe_commit = observe_commit
         self._recovered_writes = [ledger.only_writes(counts) for counts in shards.counts()]
 
     # From the engine.
@@ -109,8 +109,8 @@ class Coordinator:
             event, forgotten = self.history.publish(job, queue.undo_blocks)
             self.shards.publish(job.seq, forgotten)
             queue.complete(event)
-            if self._observe_commit is not None and isinstance(job, BlockJob):
-                self._observe_commit(time.perf_counter() - job.submitted_at)
+            if self.observe_commit is not None and isinstance(job, BlockJob):
+                self.observe_commit(time.perf_counter() - job.submitted_at)
         self._status.progress.fire()
 
     # Reading.

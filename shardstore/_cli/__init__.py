@@ -5,12 +5,11 @@ import importlib
 import io
 import os
 import sys
-import traceback
 
 import click
 
 from shardstore import COMPILED
-from shardstore._cli.reporting import explanation
+from shardstore._cli.reporting import error_report
 from shardstore._cli.terminal import printable_lines, without_keys
 
 # Imported when asked for, so that `get` does not pay for what `serve` needs.
@@ -103,8 +102,7 @@ def run_as_program(command: click.Command, name: str) -> None:
         if isinstance(error, BrokenPipeError):  # as after `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(141)
-        text = explanation(error) or printable_lines(traceback.format_exc().rstrip())
-        click.echo(text, err=True)
+        click.echo(error_report(error), err=True)
         sys.exit(1)
     finally:
         gc.freeze()  # or Python searches all that is left for cycles, several times, as it exits

@@ -1,8 +1,7 @@
 """What a run shows while it goes, and when it ends."""
 
-import asyncio
 import heapq
-import time
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -16,46 +15,61 @@ from rich.text import Text
 from shardstore._api.database import Database
 from shardstore._cli.output import size_text, value_text
 from shardstore._cli.terminal import printable
-from shardstore._model.sources import FileSource
 from shardstore._model.store import Store
 from shardstore._model.values.value_types import NUMBER_TYPES
+from shardstore._node.health.progress import Figures, Progress, logging_progress
 from shardstore._pipeline.runner import Run, RunResult
-from shardstore._pipeline.sources import Source
-from shardstore._system.log import logger
 
-_LOG_SECONDS = 10
+_BAR_WIDTH = 16
 _TOP_KEYS = 3
 _VALUE_CHARACTERS = 48
 
 
 @asynccontextmanager
-async def showing_progress(db: Database, run: Run, source: Source) -> AsyncIterator[Source]:
+async def showing_progress(db: Database, run: Run, progress: Progress) -> AsyncIterator[None]:
     """A bar on a terminal, and otherwise a log line now and then."""
-    console, started = Console(stderr=True), time.monotonic()
+    console = Console(stderr=True)
 
     def bar() -> Table:
-        share = source.share_read() if isinstance(source, FileSource) else None
-        done = run.applied + run.skipped
-        speed = done / max(time.monotonic() - started, 1e-3)
-        text = f"block {db.head.number}, {done:,} done, {speed:,.0f}/s" if db.head else "reading"
+        figures, head = progress.figures(), db.head
+        share = figures.share_done
         row = Table.grid(padding=(0, 1))
-        row.add_row(ProgressBar(None if share is None else 1, share or 0, width=30), text)
+        text = progress_text(head.number if head else None, figures, run.skipped if not run.applied else 0)
+        row.add_row(ProgressBar(None if share is None else 1, share or 0, width=_BAR_WIDTH), text)
         return row
 
-    async def log_progress() -> None:
-        while True:
-            await asyncio.sleep(_LOG_SECONDS)
-            logger(__name__).info("indexing", head=db.head and db.head.number, applied=run.applied)
+    with (
+        Live(console=console, get_renderable=bar, transient=True, redirect_stdout=False)
+        if console.is_terminal
+        else logging_progress(db, run, progress)
+    ):
+        yield
 
-    if console.is_terminal:
-        with Live(console=console, get_renderable=bar, transient=True, redirect_stdout=False):
-            yield source
-        return
-    logging = asyncio.create_task(log_progress())
-    try:
-        yield source
-    finally:
-        logging.cancel()
+
+def progress_text(head: int | None, figures: Figures, skipped: int) -> str:
+    target, share = figures.target_block, figures.share_done
+    parts = ["reading" if head is None else f"block {head}" + ("" if target is None else f" of {target}")]
+    if figures.chain_head is not None and (head is None or figures.chain_head != target):
+        parts.append(f"chain at {figures.chain_head}")
+    if figures.chain_head is not None and figures.lag_blocks == 0:
+        return ", ".join([*parts, "caught up"])
+    if share is not None:
+        parts.append(f"{math.floor(share * 1000) / 10:g}%")
+    if skipped:
+        parts.append(f"{skipped:,} skipped")
+    elif figures.blocks_per_second is not None:
+        parts.append(f"{figures.blocks_per_second:,.0f} blocks/s")
+    if figures.seconds_left:
+        parts.append(f"{_duration_text(figures.seconds_left)} left")
+    return ", ".join(parts)
+
+
+def _duration_text(seconds: float) -> str:
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24:,} days"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
 async def print_summary(console: Console, db: Database, result: RunResult, seconds: float) -> None:

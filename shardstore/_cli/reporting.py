@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import traceback
 from collections.abc import MutableMapping
 from typing import Any
 
@@ -9,6 +10,10 @@ from shardstore._cli.terminal import printable, printable_lines
 from shardstore._pipeline.failures import WorkerTraceback
 from shardstore._pipeline.tracebacks import is_from_users_code, users_line, users_traceback
 from shardstore.errors import ShardstoreError
+
+
+def error_report(error: Exception) -> str:
+    return explanation(error) or printable_lines("".join(traceback.format_exception(error)).rstrip())
 
 
 def explanation(error: Exception) -> str | None:

@@ -13,10 +13,11 @@ from rich.console import Console
 import shardstore
 from shardstore._api.database import Database
 from shardstore._api.opening import DEFAULT_SHARDS
+from shardstore._cli.attendant import Attendant, http_flags
 from shardstore._cli.change_flags import change_flags, check_change_flags
 from shardstore._cli.deltas import check_deltas_file, open_deltas
 from shardstore._cli.memory_flag import memory_option
-from shardstore._cli.progress import print_summary, showing_progress
+from shardstore._cli.progress import print_summary
 from shardstore._cli.queries import new_items_option
 from shardstore._cli.reporting import configure_logs
 from shardstore._cli.running import Interruption, run_async
@@ -71,7 +72,8 @@ class _Options:
 @click.option(
     "--sink-prefix", metavar="TEXT", default="", help="Starts the name of every table, as in base_."
 )
-def run_command(pipeline: str, **flags: Any) -> None:
+@http_flags
+def run_command(pipeline: str, http: str | None, stall_seconds: float | None, **flags: Any) -> None:
     """Run a pipeline over log files, JSON-RPC URLs, or a source of its own.
 
     A SOURCE is a file, folder or glob of logs; or an http(s) URL, of which later ones are spares; or what the
@@ -79,11 +81,22 @@ def run_command(pipeline: str, **flags: Any) -> None:
     command goes on from there.
     """
     configure_logs()
-    run_loaded(load_pipeline(pipeline), **flags)
+    if http is None:
+        if stall_seconds is not None:
+            raise InputError("--stall-seconds is for /readyz. Add --http ADDRESS.")
+        return run_loaded(load_pipeline(pipeline), Attendant(), **flags)
+    from shardstore._cli.http_attendant import HttpAttendant, announce
+    from shardstore._node.http_beside import http_listener
+
+    with http_listener(http) as (listener, address):
+        loaded = load_pipeline(pipeline)
+        announce(address)
+        run_loaded(loaded, HttpAttendant(listener, stall_seconds), **flags)
 
 
 def run_loaded(
     loaded: Pipeline,
+    attendant: Attendant,
     sources: tuple[str, ...],
     rpc: tuple[str, ...],
     sinks: tuple[str, ...],
@@ -110,19 +123,27 @@ def run_loaded(
     if options.deltas is not None:
         check_deltas_file(options.deltas)
     sink_plans = [SinkPlan(url, keep_closed, loaded.entities, sink_prefix) for url in sinks]
-    signal = run_async(_run(loaded, plan, sink_plans, options))
+    sink_plans = attendant.expect(
+        loaded, sink_plans, of_source["last_block"], options.workers > 0 or bool(options.cluster)
+    )
+    signal = run_async(_run(loaded, plan, sink_plans, options, attendant))
     if signal:
         again = "the same command goes on from there" if options.state else "without --state, nothing is kept"
         say(f"stopped on a whole block; {again}", err=True)
         sys.exit(128 + signal)
 
 
-async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], options: _Options) -> int:
+async def _run(
+    pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], options: _Options, attendant: Attendant
+) -> int:
     interruption = Interruption()
     async with AsyncExitStack() as stack:
         stack.enter_context(ending_quietly_if_stopped())
+        await stack.enter_async_context(attendant.on_duty())
         client = await _dask_client(stack, options.cluster) if options.cluster else None
-        if options.rebuild and not await _rebuild(plan, client or options.workers, options, interruption):
+        if options.rebuild and not await _rebuild(
+            plan, client or options.workers, options, interruption, attendant
+        ):
             return interruption.signal
         placement: Any = client if options.placement == "cluster" else options.placement
         db = await stack.enter_async_context(
@@ -136,6 +157,7 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
             )
         )
         await plan.settle_changes(db, options.accept_changes)
+        attendant.opened(db)
         outputs: list[Opener] = [waiting_out_outages(sink, db, interruption.stopping) for sink in sinks]
         if options.deltas is not None:
             outputs.append(open_deltas(options.deltas, db, options.state, options.new_items))
@@ -144,8 +166,10 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
         interruption.then(run.stop)
         source = await stack.enter_async_context(plan.open(db))
         started = time.perf_counter()
-        async with showing_progress(db, run, source):
-            result = await run.over(source)
+        async with attendant.attending(db, run, source) as attended:
+            result = await run.over(attended)
+        if not interruption.signal:
+            attendant.finished()
         console = Console(stderr=options.deltas == "-", highlight=False)
         await print_summary(console, db, result, time.perf_counter() - started)
         if not (result.applied or interruption.signal):
@@ -153,11 +177,14 @@ async def _run(pipeline: Pipeline, plan: SourcePlan, sinks: list[SinkPlan], opti
     return interruption.signal
 
 
-async def _rebuild(plan: SourcePlan, workers: object, options: _Options, interruption: Interruption) -> bool:
+async def _rebuild(
+    plan: SourcePlan, workers: object, options: _Options, interruption: Interruption, attendant: Attendant
+) -> bool:
     """Whether it came to its end."""
     assert options.state is not None
-    rebuild = Rebuild(plan, options.state, workers, options.memory_bytes, showing_progress)
-    built = await rebuild.carry_out_unless(interruption.stopping)
+    rebuild = Rebuild(plan, options.state, workers, options.memory_bytes, attendant.attending)
+    async with attendant.rebuilding(rebuild, options.state):
+        built = await rebuild.carry_out_unless(interruption.stopping)
     if built and options.deltas is not None:
         say(
             f"warning: the earlier deltas in {options.deltas} lack the rebuilt history of "

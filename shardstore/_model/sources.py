@@ -22,5 +22,9 @@ class FileSource(ResumingSource):
         """Picklable iterables of whole blocks, which together give what iterating the source gives."""
 
     @abstractmethod
+    def span(self) -> range:
+        """The numbers of its blocks lie in this, which is empty until the first block. Any thread may ask."""
+
+    @abstractmethod
     def share_read(self) -> float | None:
         """How far the latest iteration is, from 0 to 1. Any thread may ask."""

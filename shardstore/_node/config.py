@@ -24,6 +24,7 @@ from shardstore._model.sizes import size_in_bytes
 from shardstore._model.store import DEFAULT_MAX_BYTES, Store
 from shardstore._model.window import Window
 from shardstore._node.address import Address, parse_address
+from shardstore._node.health.source import STALL_SECONDS
 from shardstore._node.origins import checked_origin
 from shardstore._node.protocol import READ_FRAME_BYTES_MAX
 from shardstore._pipeline.runner import WORKERS_MAX
@@ -123,6 +124,7 @@ class Document(Section):
     read_token_file: FilePath | None = None
     pipeline: FilePath | None = None
     workers: Annotated[int, Field(ge=0, le=WORKERS_MAX)] = 0
+    stall_seconds: Amount = STALL_SECONDS
     stores: dict[str, StoreSection] = {}
     tls: TlsSection | None = None
     http: HttpSection | None = None

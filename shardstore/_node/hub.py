@@ -7,6 +7,7 @@ from shardstore._actors.engine import Engine
 from shardstore._actors.startup import Running
 from shardstore._node.access import Access
 from shardstore._node.config import Limits
+from shardstore._node.health.monitor import Monitor
 from shardstore._system.wakeup import Wakeup
 from shardstore.errors import ShardstoreError, UnavailableError
 
@@ -22,9 +23,10 @@ class Peer(Protocol):
 
 
 class Hub:
-    def __init__(self, access: Access, limits: Limits) -> None:
+    def __init__(self, access: Access, limits: Limits, monitor: Monitor) -> None:
         self.access = access
         self.limits = limits
+        self.monitor = monitor
         self.database: Running | None = None
         self.peers: set[Peer] = set()
         self.strangers: dict[Peer, None] = {}  # that have not said hello, oldest first
@@ -56,6 +58,7 @@ class Hub:
     def switch_to(self, database: Running) -> None:
         """With no moment between the two. Clients of the one before know its stores, so they must go."""
         self.database = database
+        self.monitor.opened(database)
         for peer in list(self.peers):
             peer.end(UnavailableError("the node has rebuilt its state. Connect again."))
 

@@ -2,25 +2,24 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, nullcontext
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 import anyio
 
 from shardstore._api.database import Database, engine_of
 from shardstore._model.entities.declaration import Entity
-from shardstore._model.sources import FileSource
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
+from shardstore._node.health.monitor import Monitor
 from shardstore._node.outputs import SinkPlan, feeding, follow
-from shardstore._node.threaded import in_thread
 from shardstore._pipeline.change.rebuilding import Rebuild
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
 from shardstore._pipeline.runner import Run
 from shardstore._pipeline.source_plan import SourcePlan, needs_locations
-from shardstore._pipeline.sources import Source
 from shardstore._system.log import logger
 from shardstore.errors import InputError, UnavailableError
 
@@ -28,7 +27,7 @@ log = logger(__name__)
 
 
 class Indexer:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, monitor: Monitor) -> None:
         document = config.document
         self.pipeline = None if document.pipeline is None else load_pipeline(document.pipeline)
         lacks_source = self.pipeline and needs_locations(self.pipeline) and document.source is None
@@ -48,8 +47,13 @@ class Indexer:
         self.stores = config.stores() if self.pipeline is None else self.pipeline.stores
         self.source = None if self.pipeline is None else _source_plan(config, self.pipeline)
         entities = () if self.pipeline is None else self.pipeline.entities
-        self._sinks = [_sink_plan(config, at, entities) for at in range(len(document.sinks))]
+        self._sinks = [_sink_plan(config, at, entities, monitor) for at in range(len(document.sinks))]
         self._workers = document.workers
+        self._monitor = monitor
+        self._attending = partial(monitor.attending, has_workers=bool(self._workers))
+        if self.pipeline is not None:
+            monitor.steps = self.pipeline._steps()
+            monitor.last_block = document.source.last_block if document.source else None
 
     async def keep_up(self, db: Database, stopping: asyncio.Event) -> None:
         """Until `stopping` is set. A source or sink that is unavailable is tried again."""
@@ -60,8 +64,12 @@ class Indexer:
                 return
             except UnavailableError as error:
                 if engine_of(db).status.stopped is None:
+                    self._monitor.paused(error)
                     log.error("indexing paused", reason=str(error), retry_seconds=backoff.next_seconds())
                     await backoff.wait(stopping)
+            except Exception as error:
+                self._monitor.crashed(error)
+                raise
 
     async def _index(self, db: Database, stopping: asyncio.Event) -> None:
         assert self.source is not None
@@ -70,21 +78,15 @@ class Indexer:
             run = self.source.prepare(db, self._workers, on_event)
             stack.callback(asyncio.create_task(_stop_when(stopping, run)).cancel)
             source = await stack.enter_async_context(self.source.open(db))
-            source = await stack.enter_async_context(self._off_the_loop(source))
+            source = await stack.enter_async_context(self._attending(db, run, source))
             log.info("indexing", head=db.head and db.head.number)
             result = await run.over(source)
+            self._monitor.is_finished = not stopping.is_set()
             log.info("indexing ended", head=db.head and db.head.number, **vars(result))
 
     def rebuild(self, path: Path, memory_bytes: int | None) -> Rebuild:
         assert self.source is not None
-        return Rebuild(
-            self.source, path, self._workers, memory_bytes, lambda db, run, source: self._off_the_loop(source)
-        )
-
-    def _off_the_loop(self, source: Source) -> AbstractAsyncContextManager[Source]:
-        if isinstance(source, AsyncIterable) or (self._workers and isinstance(source, FileSource)):
-            return nullcontext(source)
-        return aclosing(in_thread(source))
+        return Rebuild(self.source, path, self._workers, memory_bytes, self._attending)
 
     async def _follow(self, db: Database, stopping: asyncio.Event) -> None:
         try:
@@ -115,12 +117,16 @@ def _source_plan(config: Config, pipeline: Pipeline) -> SourcePlan:
         raise config.mistake("source", error) from None
 
 
-def _sink_plan(config: Config, at: int, entities: Sequence[Entity]) -> SinkPlan:
+def _sink_plan(config: Config, at: int, entities: Sequence[Entity], monitor: Monitor) -> SinkPlan:
     section, url = config.document.sinks[at], _from_folder(config.sink_url(at), config.folder)
     try:
-        return SinkPlan(url, section.keep_closed, entities, section.prefix)
+        plan = SinkPlan(url, section.keep_closed, entities, section.prefix)
     except InputError as error:
         raise config.mistake(f"sinks[{at}].prefix", error) from None
+    try:
+        return plan.watched_by(monitor)
+    except InputError as error:
+        raise config.mistake(f"sinks[{at}]", error) from None
 
 
 def _from_folder(url: str, folder: str) -> str:

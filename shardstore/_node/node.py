@@ -11,6 +11,7 @@ from shardstore._api.opening import checked_options
 from shardstore._node.access import Access
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config
+from shardstore._node.health.monitor import Monitor
 from shardstore._node.hub import Hub
 from shardstore._node.indexer import Indexer
 from shardstore._node.listening import bound
@@ -31,13 +32,14 @@ class Node:
         self._accepts_changes = accepts_changes
         self._old_state: OldState | None = None
         document = config.document
-        self._hub = Hub(Access(config), document.limits)
+        self._monitor = Monitor(document.stall_seconds)
+        self._hub = Hub(Access(config), document.limits, self._monitor)
         self._addresses = {"listen": config.address("listen", document.listen)}
         if document.http is not None:
             self._addresses["http.listen"] = config.address("http.listen", document.http.listen)
         for key, address in self._addresses.items():
             self._hub.access.check_exposure(key, address)
-        self._indexer = Indexer(config)
+        self._indexer = Indexer(config, self._monitor)
         if self._indexer.pipeline is not None:
             self._hub.writer = "its own pipeline"
         self._observe_commit: Callable[[float], None] | None = None
@@ -56,10 +58,14 @@ class Node:
         )
         async with AsyncExitStack() as stack:
             listen = await stack.enter_async_context(self._listeners())
+            if document.http is not None:
+                stack.enter_context(self._monitor.report.collecting())
+                stack.enter_context(self._monitor.ticking())
             if self._rebuilds and options.folder is not None and holds_state(options.folder):
                 self._old_state = stack.enter_context(closing(OldState(options.folder)))
                 rebuild = self._indexer.rebuild(options.folder, document.memory_bytes)
-                await self._rebuild(rebuild, self._old_state, listen, stopping)
+                with self._monitor.rebuilding():
+                    await self._rebuild(rebuild, self._old_state, listen, stopping)
             while not stopping.is_set():
                 try:
                     async with owned(running(options, self._observe_commit)) as database:
@@ -68,6 +74,7 @@ class Node:
                     if document.path is None or not listen.started:
                         raise  # there is nothing to recover from, or it never worked
                     self._hub.recoveries += 1
+                    self._monitor.lost(error)
                     log.error("recovering from disk", reason=str(error), retry_seconds=backoff.next_seconds())
                     await backoff.wait(stopping)
             await self._hub.dismiss(_stopping_error())
@@ -88,6 +95,7 @@ class Node:
             except UnavailableError as error:
                 if not listen.started:
                     raise
+                self._monitor.paused(error)
                 log.error("rebuilding paused", reason=str(error), retry_seconds=backoff.next_seconds())
                 await backoff.wait(stopping)
 

@@ -21,7 +21,7 @@ class _Unchanging:
 
     def __init__(self, engine: Engine, stats: dict[str, Any]) -> None:
         self._position = engine.published.position
-        self.history = SimpleNamespace(events=EventRing(engine.published.seq, self._position))
+        self.history = SimpleNamespace(events=EventRing(engine.published.seq, self._position), undos=())
         self._backend = engine.backend
         self._status = engine.status
         self._stats = stats

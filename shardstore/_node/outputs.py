@@ -9,17 +9,20 @@ from contextlib import (
     contextmanager,
     suppress,
 )
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 from shardstore import Commit, Database, Entity, ShardstoreError, UnavailableError, Undo, sinks
 from shardstore._api.database import engine_of
 from shardstore._node.backoff import Backoff
+from shardstore._node.health.monitor import Monitor
+from shardstore._node.health.sinks import SinkReport
 from shardstore._pipeline.courier import OnEvent
 from shardstore._system.log import logger
 from shardstore.sinks._names import checked_prefix
 from shardstore.sinks._sink import Sink
+from shardstore.sinks._urls import connection_to
 
 T = TypeVar("T")
 
@@ -34,14 +37,20 @@ class SinkPlan:
     keep_closed: bool
     entities: Sequence[Entity]
     prefix: str
+    report: SinkReport | None = None
 
     def __post_init__(self) -> None:
         checked_prefix(self.prefix)
 
     def open(self, db: Database) -> AbstractAsyncContextManager[Sink]:
-        return sinks.open(
+        opening = sinks.open(
             self.url, db, keep_closed=self.keep_closed, entities=self.entities, prefix=self.prefix
         )
+        return opening if self.report is None else self.report.watching(opening)
+
+    def watched_by(self, monitor: Monitor) -> "SinkPlan":
+        place = connection_to(self.url, self.prefix).place
+        return replace(self, report=monitor.add_sink(f"{place} {self.prefix}".rstrip()))
 
 
 class _StoppedWaitingError(Exception):

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Protocol
 
-from shardstore import Commit, Database, HistoryError, InputError, UnavailableError, Undo, View
+from shardstore import Clock, Commit, Database, HistoryError, InputError, UnavailableError, Undo, View
 from shardstore.sinks._output import Output, TryAgain
 
 
@@ -32,6 +32,9 @@ class Sink:
         self._turn = asyncio.Lock()
         self._closed = False
         self._position = ""
+        self._head: Clock | None = None  # at `_position`
+        self._next_head: Clock | None = None  # of the step that is under way
+        self._failure: Exception | None = None  # of the last step
         self._attempted = ""  # the position of a commit whose outcome may be unknown
         self._covered: set[str] = set()  # the events of the last step
         self._feed: _Subscription | None = None  # stands at `_position`, and outlasts the database
@@ -104,6 +107,7 @@ class Sink:
             await self._drop_feed()
             return await self._start()
         self._position, self._covered = reached
+        self._head = self._next_head
 
     async def _close(self) -> None:
         self._closed = True
@@ -138,8 +142,11 @@ class Sink:
             await self._drop_feed()
             if isinstance(error, TryAgain):
                 return await self._advance()
+            if isinstance(error, Exception):
+                self._failure = error
             raise
         self._position, self._covered = position, covered
+        self._head, self._failure = self._next_head, None
 
     async def _drop_feed(self) -> None:
         feed, self._feed = self._feed, None
@@ -159,7 +166,7 @@ class Sink:
                 if self._feed is None:
                     raise
                 return await self._finish(self._feed)
-            covered = {view.position}
+            covered, self._next_head = {view.position}, view.clock
             feed = self._feed
             if feed is None:
                 self._feed = self._subscribe(view.position)

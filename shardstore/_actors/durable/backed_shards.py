@@ -55,7 +55,7 @@ class LocalBackedShards(LocalShards):
         super().__init__(group, count, status)
         self._shelves: list[Shelf] = [backing.base.shelf(schema.name) for schema in schemas]
         self.reads = BackedReads(group, status, self._shelves, backing.call)
-        self._call = backing.call
+        self._call, self._budget = backing.call, backing.budget
         self._waiting: deque[_Waiting] = deque()
         self._arrival = asyncio.Event()
 
@@ -87,6 +87,10 @@ class LocalBackedShards(LocalShards):
                 status.progress.fire()
         except Exception as error:
             self._lose(error)
+
+    def memory(self) -> tuple[int, int]:
+        """The bytes in use, and their budget."""
+        return sum(residence.memory() for residence in self.group.residences), self._budget
 
     def tidy(self) -> Pressure:
         if not self._status.is_fetching:

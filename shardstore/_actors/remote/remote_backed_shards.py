@@ -17,6 +17,7 @@ class RemoteBackedShards(RemoteShards):
     async def start(self, catalog: object, backing: Backing, is_here: bool) -> None:
         base, count = backing.base, len(self._mailboxes)
         self.start_with(backing.counts)
+        self._budget = backing.budget if is_here else None
         if is_here:
             common = (catalog, bytes(base.path), dict(base.ids), backing.budget // count, count)
             shares = {
@@ -37,6 +38,11 @@ class RemoteBackedShards(RemoteShards):
         return Pressure(
             list({store for own in each for store in own.cold_stores}), any(own.is_short for own in each)
         )
+
+    def memory(self) -> tuple[int | None, int | None]:
+        """The bytes in use, as of each shard's last reply, and their budget."""
+        used = sum(Pressure(*mailbox.pressure).used_bytes for mailbox in self._mailboxes)
+        return None if self._budget is None else used, self._budget
 
     def remember(self, store: int, keys: list[str], values: list[object]) -> None:
         for shard, share in self._shares(store, keys, values).items():

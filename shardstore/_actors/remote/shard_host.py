@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from shardstore._actors.remote.shard_base import ShardBase
 
 
-_CHANGING_PRESSURE = ("warm", "end_flush")
+_CHANGING_PRESSURE = ("warm", "end_flush", "ping")
 _BYTES_BETWEEN_TIDIES_MAX = 1 << 16  # of messages. Looking at every store after each would cost too much
 _ONLY_READING = ("read", "page")  # so their failure leaves the shard sound
 

@@ -1,4 +1,4 @@
-"""One run of `dev`. Its arguments are a socket to the parent, and those of the command."""
+"""One run of `dev`. Its arguments are the sockets to the parent and for HTTP, and those of the command."""
 
 import hashlib
 import os
@@ -8,16 +8,19 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from shardstore._cli import run_as_program
-from shardstore._cli.dev import FOLDER_NAME, STOPPING_SECONDS, dev_command
+from shardstore._cli.attendant import Attendant
+from shardstore._cli.dev import FOLDER_NAME, STOPPING_SECONDS, dev_command, say_waiting
 from shardstore._cli.dev.watching import telling_of_reads
-from shardstore._cli.reporting import configure_logs
+from shardstore._cli.reporting import configure_logs, error_report
 from shardstore._cli.run import run_loaded
+from shardstore._cli.running import Interruption, run_async
 from shardstore._cli.terminal import say
 from shardstore._pipeline.loading import file_and_name, load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
@@ -25,18 +28,51 @@ from shardstore._pipeline.source_plan import needs_locations
 from shardstore._pipeline.sources import takes_option
 
 
-def _run(parent: socket.socket, pipeline: str, **flags: Any) -> None:
+def _run(
+    parent: socket.socket,
+    listener: socket.socket | None = None,
+    *,
+    http: str | None,
+    stall_seconds: float | None,
+    **flags: Any,
+) -> None:
     configure_logs()
-    with telling_of_reads(parent):
-        loaded = load_pipeline(pipeline)
-    file, name = file_and_name(pipeline)
+    file, name = file_and_name(flags["pipeline"])
     folder = file.parent / FOLDER_NAME
+    state = flags["state"] or folder / f"{file.stem}-{_label(name, flags['sources'])}"
+    if listener is None:
+        return _index(parent, Attendant(), folder, state, flags)
+    from shardstore._cli.http_attendant import HttpAttendant
+
+    attendant, failure = HttpAttendant(listener, stall_seconds), None
+    try:
+        _index(parent, attendant, folder, state, flags)
+    except (click.ClickException, BrokenPipeError):
+        raise
+    except Exception as error:
+        click.echo(error_report(failure := error), err=True)
+
+    async def linger() -> None:
+        stopping = Interruption().stopping
+        say_waiting(has_failed=failure is not None)
+        await attendant.linger(state, failure, stopping)
+
+    run_async(linger())
+    sys.exit(128 + signal.SIGTERM)
+
+
+def _index(
+    parent: socket.socket, attendant: Attendant, folder: Path, state: Path, flags: dict[str, Any]
+) -> None:
+    with telling_of_reads(parent):
+        loaded = load_pipeline(flags.pop("pipeline"))
     if flags["state"] is None:
-        flags["state"] = _ignored_by_git(folder) / f"{file.stem}-{_label(name, flags['sources'])}"
-        say(f"the state is in {flags['state']}", err=True)
+        _ignored_by_git(folder)
+        flags["state"] = state
+        say(f"the state is in {state}", err=True)
     if flags["cache"] is None and (flags["rpc"] or _takes_cache(loaded, flags["sources"])):
         flags["cache"] = str(_ignored_by_git(folder) / "cache")
-    run_loaded(loaded, rebuild=True, accept_changes=False, **flags)
+    run_loaded(loaded, attendant, rebuild=True, accept_changes=False, **flags)
 
 
 def _label(name: str, sources: tuple[str, ...]) -> str:
@@ -67,9 +103,7 @@ def _end_with(parent: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    to_parent = socket.socket(fileno=int(sys.argv.pop(1)))
-    threading.Thread(target=_end_with, args=[to_parent], daemon=True).start()
-    command = click.Command(
-        "dev", callback=lambda **flags: _run(to_parent, **flags), params=dev_command.params
-    )
+    sockets = [socket.socket(fileno=int(number)) for number in sys.argv.pop(1).split(",")]
+    threading.Thread(target=_end_with, args=[sockets[0]], daemon=True).start()
+    command = click.Command("dev", callback=partial(_run, *sockets), params=dev_command.params)
     run_as_program(command, "shardstore dev")

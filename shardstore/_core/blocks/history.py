@@ -33,6 +33,7 @@ class History(Published):
         self._last_let_go: Link | None = None
         self.events = EventRing(seq, position)
         self._undoable: dict[int, BlockChanges] = {}
+        self.undos: deque[tuple[int, int, int]] = deque(maxlen=256)  # the seq, last kept block and depth
 
     @property
     def base(self) -> Link | None:
@@ -56,6 +57,7 @@ class History(Published):
             event = Event(job.position, True, self.head, [self._undoable.pop(seq) for seq in undone])
             forgotten = [job.seq, *undone]
             self.archive.undo(job.to)
+            self.undos.append((job.seq, job.to, len(undone)))
         self.seq, self.position = job.seq, job.position
         self.events.append(event, undo_blocks)
         return event, forgotten

@@ -26,6 +26,7 @@ class Pressure(NamedTuple):
 
     cold_stores: Sequence[int] = ()
     is_short: bool = False
+    used_bytes: int = 0
 
 
 class BackedGroup(ShardGroup):
@@ -184,7 +185,7 @@ class BackedGroup(ShardGroup):
             # What cannot leave must grow by a share before it is looked through again.
             self._tidy_above = self._budget if used <= self._budget else used + used // 8
         self.pressure = Pressure(
-            [store for store, maps in enumerate(self.maps) if maps.outside_keys], is_short
+            [store for store, maps in enumerate(self.maps) if maps.outside_keys], is_short, used
         )
 
     def next_to_warm(self) -> tuple[int, KeyRange] | None:

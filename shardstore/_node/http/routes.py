@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from shardstore._actors.startup import Running
 from shardstore._node.http import catalog, deltas, history, keys, periods, rows, segments
 from shardstore._node.http.guard import Handler, guarded, refusal
+from shardstore._node.http.health_routes import HealthRoutes
 from shardstore._node.http.metrics import Metrics
 from shardstore._node.http.query import Query
 from shardstore._node.hub import Hub
@@ -24,7 +25,7 @@ _DELTA_FILTERS = ("first_segment", "last_segment", "prefix", "operation")
 
 
 def application(hub: Hub, metrics: Metrics) -> ASGIApp:
-    routes = _Routes(hub, metrics)
+    routes, health = _Routes(hub, metrics), HealthRoutes(hub.monitor)
 
     def reading(read: Callable[[Running, Query], Awaitable[Response]]) -> Handler:
         return lambda request: read(hub.serving(), Query(request))
@@ -41,6 +42,7 @@ def application(hub: Hub, metrics: Metrics) -> ASGIApp:
         "/v1/deltas": (reading(deltas.deltas), ("store", "after", *_DELTA_FILTERS, "new_items", "limit")),
         "/v1/catalog": (reading(catalog.catalog), ()),
         "/v1/stats": (routes.stats, ()),
+        "/v1/status": (health.status, ()),
         "/metrics": (routes.metrics, ()),
     }
 
@@ -50,6 +52,7 @@ def application(hub: Hub, metrics: Metrics) -> ASGIApp:
     routed = Starlette(
         routes=[
             Route("/healthz", routes.health),
+            Route("/readyz", health.ready),
             *(Route(path, guarded(hub.access, *handling)) for path, handling in with_token.items()),
         ],
         exception_handlers=dict.fromkeys((404, 405), no_route),

@@ -41,6 +41,7 @@ class LogFiles(FileSource):
     _applied: range = range(0)
     _scan: Scan | None = field(default=None, init=False)
     _done: float | None = field(default=None, init=False)
+    _span: range = field(default=range(0), init=False)
 
     def resuming(self, applied: range) -> "LogFiles":
         return replace(self, _applied=applied) if self._has_factory() else self
@@ -94,6 +95,8 @@ class LogFiles(FileSource):
             runs = scan.runs()
             total, done, before, last = sum(run.count for run in runs), 0, list[RawBatch](), -1
             self._check_start(min((run.first for run in runs), default=0))
+            if runs:
+                self._span = range(min(run.first for run in runs), max(run.last for run in runs) + 1)
             for batches in merge(runs):
                 first = min(batch.numbers[0] for batch in batches)
                 if self._applied:
@@ -109,7 +112,13 @@ class LogFiles(FileSource):
                 yield piece
             self._done = 1.0
 
+    def span(self) -> range:
+        return self._span
+
+    def _share_of_pieces(self) -> float | None:
+        return self._done
+
     def share_read(self) -> float | None:
-        if (done := self._done) is not None:
+        if (done := self._share_of_pieces()) is not None:
             return _FIRST_PASS_SHARE + (1 - _FIRST_PASS_SHARE) * done
         return _FIRST_PASS_SHARE * self._scan.progress() if self._scan else 0.0

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import anyio
 
 from shardstore import Clock
+from shardstore._system.source_report import SourceReport, current_report
 from shardstore.errors import InputError
 from shardstore.evm._live.cache_file import CacheFile, History, is_damage
 from shardstore.evm._live.node import Node
@@ -40,6 +41,7 @@ class Cache:
     def __init__(self, folder: Path | None) -> None:
         self.final = -1
         self._folder = folder
+        self._report = current_report() or SourceReport()
         self._file = None if folder is None else CacheFile(folder)
         self._thread = ThreadPoolExecutor(1, "shardstore-cache")
         self._chain = ""
@@ -182,7 +184,9 @@ class Cache:
     async def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
         history = self._history
         values = history and keys and await self._do(CacheFile.read, [history.name + key for key in keys])
-        return list(values or [None] * len(keys))
+        found: list[bytes | None] = list(values or [None] * len(keys))
+        self._report.cache_hits += len(found) - found.count(None)
+        return found
 
     async def put(self, items: Iterable[tuple[int, bytes, bytes]]) -> None:
         """Each item is its block's number, a key and a value. One that is not final yet waits until it is."""
@@ -193,6 +197,7 @@ class Cache:
             else:
                 self._waiting.append(item)
         if ripe:
+            self._report.cache_misses += len(ripe)  # each was fetched because the cache lacked it
             await self._do(CacheFile.write, ripe)
 
     async def delete(self, keys: Sequence[bytes]) -> None:

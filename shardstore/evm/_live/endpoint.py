@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 import httpx
 
+from shardstore._system.source_report import EndpointReport, SourceReport
 from shardstore.errors import InputError
 
 _KEY_CHARACTERS_MIN = 4
@@ -41,6 +42,12 @@ class Endpoint:
 
     def __repr__(self) -> str:
         return str(self._url)
+
+    def report_in(self, report: SourceReport) -> EndpointReport:
+        """Two URLs of one host are two endpoints."""
+        url = self._url or httpx.URL()
+        identity = hash((url.scheme, url.userinfo, url.netloc, url.raw_path))
+        return report.endpoint(identity, str(self).partition("://")[2])
 
     @property
     def is_secure(self) -> bool:

@@ -6,13 +6,15 @@ wrong ends the round, and the next one starts by checking which of the given blo
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
 import anyio
 
 from shardstore import Clock
+from shardstore._system.source_report import Reach, SourceReport, current_report
 from shardstore.errors import InputError
 from shardstore.evm._filter import Factory, Filter
 from shardstore.evm._live.archive import Archive
@@ -26,6 +28,7 @@ from shardstore.evm._live.query import Query, fewest
 from shardstore.evm._live.refusals import Denied, Unsettled
 from shardstore.evm._live.replies import numbered
 from shardstore.evm._live.segments import Fetcher, Order, Segment
+from shardstore.evm._live.tasks import end
 from shardstore.evm._live.trail import Trail, is_named
 from shardstore.evm._log import Log
 from shardstore.evm._logging import report
@@ -34,6 +37,7 @@ from shardstore.evm._matcher import Matcher, creations
 Blocks = AsyncGenerator[tuple[Clock, list[Log]], None]
 
 _POLLS_BEHIND_BEFORE_WARNING = 3
+_GLANCE_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +97,8 @@ class _Run:
         self._polls_behind = 0
         self._has_waited = False
         self._has_seen_tag = False
+        self._is_watched = current_report() is not None
+        self._report = current_report() or SourceReport()
 
     def _begin(self, target: int) -> None:
         plan, history = self._plan, self._plan.history
@@ -135,11 +141,13 @@ class _Run:
 
     async def blocks(self) -> Blocks:
         is_checked = False
+        glancing = [asyncio.create_task(self._keep_glancing())] if self._is_watched else []
         try:
             while True:
                 node = await self._pool.ready()
                 try:
                     head, target = await self._look(node, is_checked)
+                    self._report_reach()
                     if self._is_at_end(head.clock):
                         return
                     if self._position > target:
@@ -157,15 +165,41 @@ class _Run:
                 self._failures += 1
                 await self._pool.outlast(node, failure, self._failures)
         finally:
-            if self._is_begun:
-                with anyio.CancelScope(shield=True):
-                    await self._archive.write(-1)
+            try:
+                await end(glancing)
+            finally:
+                if self._is_begun:
+                    with anyio.CancelScope(shield=True):
+                        await self._archive.write(-1)
+
+    async def _keep_glancing(self) -> None:
+        """A round may take hours, and its consumer may be stuck. Whoever watches still needs the head."""
+        seconds = max(_GLANCE_SECONDS, 2 * self._pool.manners.poll_seconds)
+        while True:
+            await asyncio.sleep(seconds)
+            if (seen := self._report.head) and time.monotonic() - seen.seen_at >= seconds:
+                with suppress(*NODE_FAILURES, InputError):  # the rounds deal with those
+                    node = self._pool.preferred()
+                    await self._pool.admit(node)
+                    head = (await node.headers.latest()).clock
+                    self._report_head(head, await self._target(node, head))
+
+    def _report_head(self, head: Clock, target: int) -> None:
+        last = self._report.last_block = self._plan.last_block
+        self._report.saw_head(
+            head.number, head.id, head.timestamp, target if last is None else min(target, last)
+        )
+
+    def _report_reach(self) -> None:
+        given = self._trail.given
+        self._report.reach = Reach(self._born_from, self._position - 1, given[-1].number if given else None)
 
     async def _look(self, node: Node, is_checked: bool) -> tuple[Header, int]:
         """The head, and the last block to give for now. Orphans are dropped."""
         await self._pool.admit(node)
         head = await node.headers.latest()
         target = await self._target(node, head.clock)
+        self._report_head(head.clock, target)
         if not self._is_begun:
             self._begin(target)
         if self._plan.last_block is not None:
@@ -272,6 +306,7 @@ class _Run:
                 for clock, logs in segment.blocks:
                     self._matcher.select(clock.number, logs)
                 self._unread, self._last_read, self._failures = segment.end + 1, last, 0
+                self._report.advanced_at = time.monotonic()
 
     async def _round(self, node: Node, head: Header, target: int) -> Blocks:
         trail, matcher, was_suspect = self._trail, self._matcher, node.is_suspect
@@ -303,6 +338,7 @@ class _Run:
                         logs = matcher.select(clock.number, logs)
                     yield trail.add(clock), numbered(logs)
                 self._position = segment.end + 1
+                self._report_reach()
                 if self._pool.preferred() is not node:
                     return
 

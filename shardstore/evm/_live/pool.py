@@ -12,6 +12,7 @@ from typing import NamedTuple
 import httpx
 
 from shardstore import Clock
+from shardstore._system.source_report import current_report
 from shardstore.errors import InputError, UnavailableError
 from shardstore.evm import _values
 from shardstore.evm._live.block_audit import Doubts
@@ -70,6 +71,10 @@ class Pool:
         self._survey: asyncio.Task[None] | None = None
         self._surveyed_at: float | None = None
         self._best_head = 0
+        for node in self.nodes:
+            node.rpc.report.set_aside_for = None
+        if watcher := current_report():
+            watcher.pools.add(tuple(node.rpc.report for node in self.nodes))
 
     async def aclose(self) -> None:
         await end([self._survey] if self._survey else [])
@@ -131,6 +136,7 @@ class Pool:
                     self.bench(node, f"its head is block {head.number}, but another node has {best.number}")
                 elif standing.benched_until is not None and standing.benched_until <= now:
                     standing.benched_until, standing.is_denied = None, False
+                    node.rpc.report.set_aside_for = None
                     report(logging.INFO, "a node is back", node=str(node.endpoint))
         self._best_head = best.number if best else 0
         self._surveyed_at = time.monotonic()
@@ -156,13 +162,14 @@ class Pool:
         polls = min(POLLS_BETWEEN_SURVEYS * 2 ** min(standing.strikes, 30), BENCH_POLLS_MAX)
         standing.benched_until = time.monotonic() + polls * self.manners.poll_seconds
         standing.strikes += 1
+        node.rpc.report.set_aside_for = problem
         node.rpc.warn("setting a node aside", problem=problem, remedy="Check that provider.")
 
     def served(self, node: Node) -> None:
         standing = self._standings[node]
         standing.strikes, standing.is_denied = 0, False
         if not self._has_spare(self.nodes.index(node)):
-            standing.benched_until = None
+            standing.benched_until = node.rpc.report.set_aside_for = None
 
     async def outlast(self, node: Node, failure: Exception, failures: int) -> None:
         """Readies another try after the latest of so many failures in a row, or raises the final error."""

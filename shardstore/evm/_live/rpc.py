@@ -16,6 +16,7 @@ from typing import Any
 
 import httpx
 
+from shardstore._system.source_report import SourceReport, current_report
 from shardstore.errors import UnavailableError
 from shardstore.evm._live.endpoint import Endpoint
 from shardstore.evm._live.json_bodies import Call, reply_to, request_body
@@ -108,6 +109,7 @@ class Rpc:
         self.endpoint = endpoint
         self.manners = manners
         self.has_spare = has_spare
+        self.report = endpoint.report_in(current_report() or SourceReport())
         rate = manners.requests_per_second
         most = BATCH_CALLS_MAX if rate is None else min(BATCH_CALLS_MAX, int(rate // _BATCHES_PER_SECOND_MIN))
         self.batch = Limit(max(1, most), max(1, most))
@@ -176,7 +178,7 @@ class Rpc:
         failures = 0
         while True:
             try:
-                return self._results(calls, need, as_one, *await self._exchange(calls))
+                return await self._reported(calls, need, as_one)
             except _Trouble as caught:
                 trouble = caught.with_traceback(None)
             # From here on no exception is in hand, so none that holds the URL is chained to ours.
@@ -205,6 +207,19 @@ class Rpc:
                 self.warn("retrying a call", **facts)
             await asyncio.sleep(seconds)
 
+    async def _reported(self, calls: Sequence[Call], need: Need, as_one: bool) -> list[Any]:
+        """A revert, or a refusal of too wide a range, is an answer and no error."""
+        try:
+            results = self._results(calls, need, as_one, *await self._exchange(calls))
+        except (_Trouble, Denied) as failure:
+            self.report.failed(str(failure))
+            raise
+        except Refused:
+            self.report.answered()
+            raise
+        self.report.answered()
+        return results
+
     def _retries(self, trouble: _Trouble) -> int:
         retries = self.manners.retries
         if self.has_spare():
@@ -223,17 +238,10 @@ class Rpc:
     async def _exchange(self, calls: Sequence[Call]) -> tuple[httpx.Response, bytes]:
         async with self._slots:
             await self._take_turn(len(calls))
-            parts, size = [], 0
             try:
-                async with asyncio.timeout(self.manners.timeout_seconds):
-                    request = self.endpoint.request(self._client, request_body(calls))
-                    async with aclosing(await self._client.send(request, stream=True)) as response:
-                        async for part in response.aiter_bytes():
-                            parts.append(part)
-                            if (size := size + len(part)) > REPLY_BYTES_MAX:
-                                problem = f"the reply is too large, over {REPLY_BYTES_MAX // 2**20} MiB"
-                                raise Refused(problem, Cause.TOO_LARGE)
-                return response, b"".join(parts)
+                with self.report.requesting():
+                    async with asyncio.timeout(self.manners.timeout_seconds):
+                        return await self._send(calls)
             except TimeoutError:
                 trouble = _Trouble(f"no reply in {self.manners.timeout_seconds:g} s")
                 trouble.is_timeout = True
@@ -241,6 +249,17 @@ class Rpc:
                 cause = Cause.OUTAGE if isinstance(error, httpx.ConnectError) else Cause.UNKNOWN
                 trouble = _Trouble(self.endpoint.scrubbed(f"{type(error).__name__} {error}"), cause)
         raise trouble
+
+    async def _send(self, calls: Sequence[Call]) -> tuple[httpx.Response, bytes]:
+        parts, size = [], 0
+        request = self.endpoint.request(self._client, request_body(calls))
+        async with aclosing(await self._client.send(request, stream=True)) as response:
+            async for part in response.aiter_bytes():
+                parts.append(part)
+                if (size := size + len(part)) > REPLY_BYTES_MAX:
+                    problem = f"the reply is too large, over {REPLY_BYTES_MAX // 2**20} MiB"
+                    raise Refused(problem, Cause.TOO_LARGE)
+        return response, b"".join(parts)
 
     def _results(
         self, calls: Sequence[Call], need: Need, as_one: bool, response: httpx.Response, content: bytes

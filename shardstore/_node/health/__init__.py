@@ -1,0 +1,1 @@
+"""How far a run is, and whether its source, shards and sinks work."""
