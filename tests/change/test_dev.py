@@ -8,10 +8,11 @@ import psutil
 from projects import write
 
 import shardstore
-from support.commands import COMMAND, is_gone, start, wait_until
+from support.commands import COMMAND, is_gone, start
 from support.mock_chain import Emitted, MockChain, address, word
 from support.mock_node import MockNode
 from support.transfers import write_transfers
+from support.waiting import wait_until
 
 INDEXER = """
 import pathlib

@@ -15,9 +15,10 @@ from projects import load
 from shardstore import InputError, evm, testing
 from shardstore._cli import commands
 from support.anvil import Transfer, anvil
-from support.commands import cli, environment, python, wait_until
+from support.commands import cli, environment, python
 from support.mock_chain import address
 from support.nodes import NodeProcess
+from support.waiting import wait_until
 
 TOKEN, ALICE, BOB = "0x" + "11" * 20, address(0xA11CE), address(0xB0B)
 

@@ -10,17 +10,18 @@ from projects import load, write
 
 import shardstore
 from shardstore import UnavailableError, sinks
-from support.commands import refused, wait_until
+from support.commands import refused
 from support.nodes import NodeProcess
+from support.waiting import wait_until
 
 INDEXER = """
-import pathlib, time
+import pathlib
 from shardstore import Clock, Pipeline
+from support.waiting import wait_until
 
 def source(locations, history):
     for number in range(1, 11):
-        while number == 5 and pathlib.Path(__file__).with_name("held").exists():
-            time.sleep(0.01)
+        wait_until(lambda: number != 5 or not pathlib.Path(__file__).with_name("held").exists(), 120)
         yield Clock(number), 1
 
 pipeline = Pipeline(source=source, on_change="stop")

@@ -6,13 +6,12 @@ import os
 import pty
 import signal
 import subprocess
-import time
 from datetime import UTC, datetime
 
 import pytest
 
 import shardstore
-from support.commands import COMMAND, PYTHON, cli, environment, refused, start
+from support.commands import COMMAND, PYTHON, cli, environment, refused, start, wait_for_delivery
 from support.paths import EXAMPLES, POOL, shared
 from support.transfers import write_transfers
 
@@ -128,7 +127,7 @@ pipeline = Pipeline()
 @pipeline.store("add")
 def counts(events, out):
     out.add_many(0, ["a"] * 500, 1)
-    time.sleep(0.002)
+    time.sleep(0.002)  # for a signal to come between two writes
     out.add(1, "b", 1)
 """
 
@@ -142,7 +141,7 @@ def test_a_signal_ends_on_a_whole_block_and_the_same_command_goes_on(tmp_path, n
     with start(*COMMAND, *run, cwd=tmp_path, **options) as process:
         first = process.stdout.readline()
         os.killpg(process.pid, number)
-        time.sleep(0.1)  # the signal cuts short a write to the full pipe
+        wait_for_delivery(process)  # before more is read, so that it cuts short a write to the full pipe
         output = first + process.stdout.read()
         assert "stopped on a whole block" in process.stderr.read()
     assert process.returncode == 128 + number

@@ -11,12 +11,13 @@ import shardstore
 from shardstore import InputError, Pipeline, evm
 from shardstore._cli import run as run_module
 from shardstore._cli.targets import Target
-from support.commands import cli, refused, wait_until
+from support.commands import cli, refused
 from support.mock_chain import Emitted, MockChain, address, word
 from support.mock_node import MockNode
 from support.nodes import node_process
 from support.paths import EXAMPLES
 from support.rpc_proxy import Reply
+from support.waiting import until, wait_until
 
 ECHO = """
 import json
@@ -212,8 +213,7 @@ async def test_a_node_answers_and_stops_while_its_source_blocks(tmp_path):
     )
     with node_process(tmp_path, [], pipeline="waiting.py", placement="tasks") as node:
         async with shardstore.connect(node.address) as db, asyncio.timeout(30):
-            while await db["s"].get("k") != 1:
-                await asyncio.sleep(0.01)
+            assert await until(lambda: db["s"].get("k")) == 1
         node.process.terminate()
         assert node.process.wait(30) == 0
 

@@ -9,6 +9,7 @@ import shardstore
 from shardstore import Clock, LimitError, Pipeline, Store, UnavailableError
 from shardstore._storage.writer import StateWriter
 from support.blocks import commit, contents
+from support.waiting import turn, until
 
 A = Store("a", "add", "int64")
 OVERFLOW = (0, "add_many", ["x", "x"], 2**62)
@@ -21,6 +22,10 @@ async def drained_by_another_task(db):
         await db.drain()
 
     await asyncio.create_task(drain())
+
+
+async def has_an_empty_queue(db):
+    return not (await db._engine.backend.stats())["queued_blocks"]
 
 
 async def lose_block_3(db):
@@ -98,14 +103,16 @@ async def test_what_another_task_then_tries_takes_nothing_away(open_db, attempt)
 async def test_no_block_slips_over_the_gap_while_another_task_closes(tmp_path):
     async def write(db):
         await lose_block_3(db)
+        submitted.set()
         await closing.wait()
         await commit(db, 4)
 
-    closing = asyncio.Event()
+    submitted, closing = asyncio.Event(), asyncio.Event()
     with pytest.raises(LimitError):
         async with shardstore.open([A], tmp_path) as db:
             writing = asyncio.create_task(write(db))
-            await asyncio.sleep(0.05)
+            await submitted.wait()
+            await until(lambda: has_an_empty_queue(db))
             try:
                 await db.drain()
             finally:
@@ -147,9 +154,10 @@ async def test_a_supervisor_may_drain_and_start_a_new_writer(open_db):
 async def test_a_writer_that_is_cancelled_as_its_block_fails_leaves_the_failure_behind():
     async with shardstore.open([A], placement="processes", shards=1) as db:
         writing = asyncio.create_task(commit(db, 1, OVERFLOW))
-        await asyncio.sleep(0)
-        while (await db._engine.backend.stats())["queued_blocks"]:  # before its waiter wakes
-            await asyncio.sleep(0)
+        await turn()
+        async with asyncio.timeout(30):
+            while not await has_an_empty_queue(db):  # at every turn, to come before its waiter wakes
+                await turn()
         writing.cancel()
         await asyncio.wait([writing])
         with pytest.raises(LimitError):

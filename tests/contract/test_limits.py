@@ -1,6 +1,5 @@
 """Sizes, and costs that must stay in step with the job."""
 
-import asyncio
 from contextlib import suppress
 
 import pytest
@@ -11,6 +10,7 @@ from shardstore._core.shards.past import Past
 from shardstore._core.wire import lists
 from shardstore._system.frames import FrameProtocol
 from support.blocks import commit, contents, mirror
+from support.waiting import until
 
 
 @pytest.mark.parametrize("empty", ["", b""])
@@ -148,5 +148,4 @@ async def test_a_scan_ends_as_an_async_generator_does():
             await thrown.athrow(KeyError())
         assert [entry async for entry in closed] == [entry async for entry in thrown] == []
         await anext(db["s"].scan())  # and dropped
-        await asyncio.sleep(0.01)
-        assert not db._engine.backend.shards.group.pins
+        await until(lambda: not db._engine.backend.shards.group.pins)

@@ -11,6 +11,7 @@ from shardstore import Clock, Commit, LimitError, Pipeline, Store, Undo, Window
 from shardstore._core.blocks import queue
 from support.blocks import commit, contents
 from support.nodes import node_here
+from support.waiting import turn
 
 A, B = Store("a", "add", "int64"), Store("b", "add", "int64")
 
@@ -49,9 +50,8 @@ async def test_a_reader_of_a_failed_block_raises_its_error(open_db):
                 block[B].add_many(1, ["x", "x"], 2**62)
                 reader = await block.seal(A)
                 outcomes.append(await reader.get_last("k"))
-                with suppress(LimitError):
+                with pytest.raises(LimitError):
                     await block.seal(B)
-                await asyncio.sleep(0.01)
                 outcomes += await asyncio.gather(reader.get_last("k"), return_exceptions=True)
         assert outcomes[0] == 5
         assert isinstance(outcomes[1], LimitError)
@@ -101,7 +101,8 @@ async def test_a_busy_clients_subscription_starts_at_the_call():
     ):
         await commit(db, 1, (0, "add_many", [f"k:{at}" for at in range(20_000)], 1))
         reads = asyncio.gather(*[busy.digest() for _ in range(20)])
-        await asyncio.sleep(0.01)
+        await turn()
+        assert len(busy._engine.backend._channel._repliers) > 1  # they are on their way
         events = busy.subscribe()
         await commit(db, 2)
         await reads
@@ -114,7 +115,7 @@ async def test_a_cancelled_view_leaves_no_handle_on_the_node():
         for turns in range(40):
             opening = asyncio.create_task(db.view().__aenter__())
             for _ in range(turns // 4):
-                await asyncio.sleep(0)
+                await turn()
                 time.sleep(0.0005)  # so that the reply and the cancellation can meet in one turn
             opening.cancel()
             await asyncio.wait([opening])

@@ -203,7 +203,6 @@ async def test_subscribers_get_every_event_until_the_close(open_db):
         for number in range(1, 40):
             await commit(db, number, (0, "add", "k", 1), wait=False)
         await db.drain()
-        await asyncio.sleep(0.2)  # a client's subscriber has a round trip to make
     numbers, positions = zip(*await collecting, strict=True)
     assert (numbers, len(set(positions)), positions[0]) == (tuple(range(40)), 40, event.position)
 
@@ -238,7 +237,7 @@ async def test_a_cancelled_commit_is_whole_or_absent(db):
 
     for turns in range(25):
         task = asyncio.create_task(both(db.head.number + 1 if db.head else 1))
-        for _ in range(turns):
+        for _ in range(turns):  # the cancellation's moment, later each time
             await asyncio.sleep(0 if turns < 12 else 0.001)
         task.cancel()
         await asyncio.wait([task])

@@ -12,6 +12,7 @@ from support.anvil import Transfer, anvil
 from support.mock_chain import Emitted, MockChain, address, standing
 from support.mock_node import MockNode, RpcError, calls_in, collect, follow
 from support.rpc_proxy import Reply, method_of, result, rpc_proxy
+from support.waiting import turn, until
 
 CONTRACT, TOKEN, ALICE, BOB = ("0x" + pair * 20 for pair in ("cc", "11", "aa", "bb"))
 VALUE = "value() returns (uint256)"
@@ -174,12 +175,12 @@ async def test_a_cancelled_caller_leaves_the_call_to_others_and_closing_leaves_n
         async with open_chain([], node.url) as chains:
             chain = chains.at(clock_of(node.chain.blocks[1]))
             first, second = (asyncio.create_task(chain.call(address(5), VALUE)) for _ in range(2))
-            await asyncio.sleep(0)
+            await turn()
             first.cancel()
             assert await second == 6
             node.respond = lambda body: Reply(delay_seconds=60)
             stuck = asyncio.create_task(chain.call(address(6), VALUE))
-            await asyncio.sleep(0.02)
+            await until(lambda: address(6) in str(node.requests))
         await asyncio.wait([stuck])
     assert asyncio.all_tasks() == {asyncio.current_task()}
 

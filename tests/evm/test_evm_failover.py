@@ -9,6 +9,7 @@ from shardstore.errors import InputError, UnavailableError
 from support.mock_chain import Emitted, MockChain, address, seen
 from support.mock_node import MockNode, collect, follow, warnings_in
 from support.rpc_proxy import Reply
+from support.waiting import until
 
 LOG = [Emitted(address(1), (), 7)]
 
@@ -54,12 +55,14 @@ async def test_a_node_that_fails_or_lags_is_left_and_later_taken_back(nodes, cap
     (preferred, spare), chain, blocks = nodes, nodes[0].chain, []
 
     async def follow_until_served_by(node):
-        node.logs_served.clear()
-        while not node.logs_served:
-            await asyncio.sleep(0.005)
+        async def serves_a_new_block():
             chain.mine(LOG)
             while not blocks or blocks[-1][0].number < chain.head:
                 blocks.append(await anext(source))
+            return node.logs_served
+
+        node.logs_served.clear()
+        await until(serves_a_new_block)
 
     async with asyncio.timeout(30), aclosing(follow(nodes, timeout_seconds=0.5)) as source:
         await follow_until_served_by(preferred)
@@ -92,7 +95,7 @@ async def test_a_pruned_node_is_not_taken_back_below_its_first_logs(nodes):
     ]
     async for block in follow(nodes, last_block=chain.head, concurrency=1):
         blocks.append(block)
-        await asyncio.sleep(0.07 * (block[0].number < 700))
+        await asyncio.sleep(0.07 * (block[0].number < 700))  # slow, to outlast the node's time aside
     assert seen(blocks) == chain.expected()
 
 

@@ -12,6 +12,7 @@ from shardstore import Clock, Pipeline, evm
 from shardstore.errors import HistoryError, InputError, UnavailableError
 from support.anvil import TRANSFER_TOPIC, Transfer, anvil
 from support.rpc_proxy import Reply, method_of, range_width, rpc_proxy
+from support.waiting import until
 
 TOKEN, OTHER, ALICE, BOB = ("0x" + pair * 20 for pair in ("11", "22", "aa", "bb"))
 
@@ -61,10 +62,8 @@ async def running(db, chain, **options):
 
     async def caught_up():
         head = chain.hash_of(chain.head)
-        async with asyncio.timeout(20):
-            while not (db.head and db.head.id == head):
-                assert not task.done(), task.result()
-                await asyncio.sleep(0.003)
+        await until(lambda: (db.head and db.head.id == head) or task.done())
+        assert not task.done(), task.result()
 
     try:
         yield caught_up
@@ -151,12 +150,12 @@ async def test_reorgs_and_restarts_end_as_a_fresh_run_does(chain, tmp_path, seed
         change()
 
 
-async def test_a_shorter_branch_without_logs_undoes_the_longer(chain):
+async def test_a_shorter_branch_without_logs_undoes_the_longer(chain, caplog):
     chain.mine(pay(1), pay(2), pay(3), pay(4))
     async with shardstore.open(pipeline.stores) as db, running(db, chain) as caught_up:
         await caught_up()
         chain.roll_back(3)
-        await asyncio.sleep(0.03)
+        await until(lambda: "the node is behind" in caplog.text)
         chain.mine([])
         await caught_up()
         assert (db.head.number, await state(db)) == (2, [1])

@@ -126,7 +126,7 @@ async def test_a_late_response_is_not_taken_for_the_next_one():
     async with Server() as server:
 
         async def travel(reply):
-            await asyncio.sleep(0.45 if len(server.requests) == 2 else 0)
+            await asyncio.sleep(0.45 if len(server.requests) == 2 else 0)  # later than the timeout
 
         server.travel = travel
         await check(server, concurrency=1, timeout_seconds=0.3)

@@ -1,6 +1,7 @@
 """`follow` finds a provider's limits, recovers from what only looked like one, and keeps up."""
 
 import asyncio
+import random
 import time
 from contextlib import aclosing
 from itertools import cycle
@@ -9,8 +10,18 @@ import pytest
 
 from shardstore.errors import UnavailableError
 from support.mock_chain import Emitted, MockChain, address, seen, word
-from support.mock_node import MockNode, RpcError, calls_in, collect, follow, warnings_in, width_of
+from support.mock_node import (
+    MockNode,
+    RpcError,
+    calls_in,
+    collect,
+    follow,
+    warnings_in,
+    width_of,
+    without_sockets,
+)
 from support.rpc_proxy import Reply, rpc_error
+from support.waiting import until, until_idle
 
 TOKEN = address(0x11)
 
@@ -130,10 +141,8 @@ async def test_a_chain_that_outruns_single_requests_is_kept_up_with(every):
     async def run_the_clock():
         while True:
             # A trip ends once the follower has sent all that it can.
-            count = None
-            while not count or count != len(under_way):
-                count = len(under_way)
-                await asyncio.sleep(0.008)
+            await until(lambda: under_way)
+            await until_idle()
             for _ in range(next(gains)):
                 chain.mine([Emitted(TOKEN, ())] * (chain.head % every == 0))
             while under_way:
@@ -146,10 +155,11 @@ async def test_a_chain_that_outruns_single_requests_is_kept_up_with(every):
     async with MockNode(chain) as node, aclosing(follow(node, address=TOKEN)) as source:
         node.travel = travel
         clock = asyncio.create_task(run_the_clock())
-        async for block, _ in source:
-            lags.append(chain.head - block.number)
-            if chain.head > 200:
-                break
+        with without_sockets(random.Random(0)):
+            async for block, _ in source:
+                lags.append(chain.head - block.number)
+                if chain.head > 200:
+                    break
         clock.cancel()
     assert max(lags[-50:]) <= 25
 

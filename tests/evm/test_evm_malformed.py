@@ -11,8 +11,9 @@ from transfer_readers import TRANSFER
 
 import shardstore
 from shardstore import Clock, Pipeline, evm
-from support.commands import cli, python, wait_until
+from support.commands import cli, python
 from support.nodes import node_process
+from support.waiting import turn, until, wait_until
 
 TOKEN = "0x" + "c0" * 20
 GOOD = evm.Log(1, TOKEN, (TRANSFER.topic, word(1), word(2)), bytes(32), 0, 0, word(77))
@@ -103,7 +104,7 @@ async def test_a_run_that_goes_on_warns_meanwhile_and_gives_the_total_later(capl
 
     async def source():
         yield Clock(1), [DIRTY]
-        await asyncio.sleep(0.05)
+        await until(lambda: warnings(caplog))
         assert [warning["count"] for warning in warnings(caplog)] == [1]
         yield Clock(2), [DIRTY]
 
@@ -115,7 +116,7 @@ async def test_a_run_that_goes_on_warns_meanwhile_and_gives_the_total_later(capl
 async def test_runs_side_by_side_keep_their_own_counts(caplog):
     async def source(count):
         for number in range(count):
-            await asyncio.sleep(0)
+            await turn()
             yield Clock(number), [DIRTY]
 
     await asyncio.gather(*(run(decoding_with(TRANSFER.decode), source(count)) for count in (3, 8)))

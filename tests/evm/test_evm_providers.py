@@ -16,6 +16,7 @@ from shardstore import Clock, evm
 from shardstore.errors import InputError, UnavailableError
 from support.anvil import Transfer, anvil
 from support.rpc_proxy import Reply, method_of, range_width, result, rpc_error, rpc_proxy
+from support.waiting import until
 
 TOKEN, ALICE, BOB = ("0x" + pair * 20 for pair in ("11", "aa", "bb"))
 LAST = 150
@@ -273,6 +274,4 @@ async def test_closing_leaves_no_task_and_no_connection(chain, how):
                 assert scope.cancelled_caught
             assert how == "aclose" or asyncio.all_tasks() == before
         assert asyncio.all_tasks() == before
-        async with asyncio.timeout(20):
-            while proxy.connections:
-                await asyncio.sleep(0.01)
+        await until(lambda: not proxy.connections)

@@ -13,12 +13,13 @@ import pytest
 
 from shardstore._cli.targets import Target
 from support.anvil import anvil
-from support.commands import COMMAND, cli, environment, start, wait_until
+from support.commands import COMMAND, cli, environment, start
 from support.mock_node import calls_in
 from support.nodes import node_process
 from support.paths import EXAMPLES
 from support.rpc_proxy import Reply, rpc_proxy
 from support.uniswap import MOST, Uniswap
+from support.waiting import wait_until
 
 INDEXER = EXAMPLES / "uniswap_v3" / "indexer.py"
 ONE = 10**18

@@ -18,9 +18,10 @@ from shardstore import (
 )
 from support import counting
 from support.blocks import commit
-from support.commands import is_gone, wait_until
+from support.commands import is_gone
 from support.nodes import node_process
-from support.wire import cutting_proxy, frame, raw_client
+from support.waiting import until, wait_until
+from support.wire import cutting_proxy, frame, raw_client, until_it_has_no_writer
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ async def write_until_stopped(node, disturb):
     def note(number):
         acknowledged.append(number)
         if len(acknowledged) == 10:
-            asyncio.get_running_loop().call_later(0.003, disturb)
+            asyncio.get_running_loop().call_later(0.003, disturb)  # in the midst of later blocks
 
     with pytest.raises(UnavailableError):
         async with shardstore.connect(node.address) as db:
@@ -92,7 +93,7 @@ async def test_a_cut_around_a_commit_doubles_nothing(node, delivered, head):
         with pytest.raises(UnavailableError, match="lost"):
             async with shardstore.connect(address) as db:
                 await counting.commit_next(db, 2, wait=True)
-    await asyncio.sleep(0.1)
+    await until_it_has_no_writer(node.address)
     async with shardstore.connect(node.address) as db:
         assert db.head.number == head
         try:
@@ -115,7 +116,7 @@ async def test_there_is_one_writer_until_it_disconnects(node):
                             await attempt
                     assert (await second["counts"].get("total"), second.head.number) == (1, 1)
                     first._engine.backend._channel.transport.abort()
-        await asyncio.sleep(0.1)
+        await until_it_has_no_writer(node.address)
         await counting.commit_next(second, 2, wait=True)
         assert await counting.checked_head(second) == 2
 
@@ -125,9 +126,7 @@ async def test_an_idle_client_hears_of_the_head(node):
         await counting.count_on(db, 200, lambda number: None)
         await db.undo(150)
         await counting.commit_next(db, 151, wait=True)
-        async with asyncio.timeout(20):
-            while idle.history != db.history:
-                await asyncio.sleep(0.01)
+        await until(lambda: idle.history == db.history)
         assert idle.cursor == "151"
 
 
@@ -169,11 +168,11 @@ async def test_each_limit_is_enforced_and_named(tmp_path):
                     async with db.block(Clock(2)) as block:
                         block["counts"].add(0, "total", 100)
                         await block.seal("counts")
-                        await asyncio.sleep(1)
+                        await asyncio.sleep(1)  # the idleness that is tested
                 with pytest.raises(HistoryError, match=r"limits\.idle_seconds"):
                     await view["counts"].get("total")
             for _ in range(10):  # those that are dropped give their place back
                 other.subscribe()
-                await asyncio.sleep(0.05)
+                await other.stats()  # by whose reply the client has ended the subscription
             await counting.count_on(db, 19, lambda number: None)
             assert await counting.checked_head(other) == 20

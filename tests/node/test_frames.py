@@ -12,7 +12,7 @@ import shardstore
 from shardstore import InputError, Store
 from support.blocks import whole_state
 from support.nodes import node_process
-from support.wire import frame, raw_client, shard_of
+from support.wire import frame, raw_client, shard_of, until_it_has_no_writer
 
 STORES = [
     Store("counts", "add", "int64"),
@@ -154,17 +154,21 @@ async def test_seeded_garbage_never_harms_the_node(tmp_path):
                 ],
                 *[["scan", 0, 1, "", "z", True, 5], ["subscribe", [0], None], ["events", 1], ["end", 1]],
             ]
-            sent = b""
+            frames = []
             for request in rng.sample(requests, 3):
                 message = [1, *request]
-                sent += frame(
-                    rng.choice([message, mutated(rng, message), mutated(rng, msgpack.packb(message))])
+                frames.append(
+                    frame(rng.choice([message, mutated(rng, message), mutated(rng, msgpack.packb(message))]))
                 )
-            async with raw_client(node.address, "hello") as client:
-                if (await client.ask("claim"))[0] == "ok":
-                    client.writer.write(sent[: rng.randrange(len(sent))] if number % 5 == 0 else sent)
-                    await asyncio.sleep(0.002)
-        await asyncio.sleep(0.1)
+            cut_short = b""
+            if number % 5 == 0:
+                *frames, last = frames[: rng.randint(1, 3)]
+                cut_short = last[: rng.randrange(len(last))]
+            async with raw_client(node.address, "hello", "claim") as client:
+                client.writer.write(b"".join(frames))
+                await client.have_carried_out()
+                await client.leave(cut_short)
+        await until_it_has_no_writer(node.address)
         before = await state_of(node)
         assert before[0] is not None
         assert not node.logged("recovering from disk")

@@ -11,10 +11,11 @@ import shardstore
 from shardstore import StateError
 from support import counting
 from support.blocks import commit
-from support.commands import cli, wait_until
+from support.commands import cli
 from support.nodes import node_process
 from support.paths import EXAMPLES
 from support.transfers import write_transfers
+from support.waiting import wait_until
 
 SINK = '[[sinks]]\nurl = "sqlite:///out.db"\n'
 
@@ -90,7 +91,7 @@ async def test_a_stopping_node_gives_its_sinks_the_last_blocks(tmp_path):
                 await counting.count_on(db, 5, lambda number: None)
                 node.process.terminate()
                 with suppress(subprocess.TimeoutExpired):
-                    node.process.wait(0.5)
+                    node.process.wait(0.5)  # the sink stays locked for this much of the node's last step
         assert node.process.wait(30) == 0
     assert rows(tmp_path, "counts")["total"] == 10
 

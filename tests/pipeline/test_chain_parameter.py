@@ -16,6 +16,7 @@ from support.chain_handlers import VALUE
 from support.mock_chain import Emitted, MockChain, address
 from support.mock_node import MockNode, RpcError, collect, follow, warnings_in
 from support.rpc_proxy import Reply
+from support.waiting import until, until_idle
 
 
 def emitted(*contracts):
@@ -164,8 +165,8 @@ async def test_the_look_ahead_is_bounded_and_cancelling_leaves_no_task(events, m
     async with MockNode(MockChain()) as node, shardstore.open(pipeline.stores) as db:
         before = asyncio.all_tasks()
         run = asyncio.create_task(pipeline.run(db, source, rpc=node.url))
-        while not (started or run.done()):
-            await asyncio.sleep(0.01)
+        await until(lambda: len(started) >= most or run.done())
+        await until_idle()
         run.cancel()
         await asyncio.wait([run])
         assert asyncio.all_tasks() == before
@@ -178,7 +179,7 @@ async def test_errors_come_in_block_order(failing):
 
     @pipeline.map
     async def slow(clock, chain):
-        await asyncio.sleep(0.02 if clock.number < 6 else 0)
+        await asyncio.sleep(0.02 if clock.number < 6 else 0)  # so that later blocks fail first
         if clock.number > 5 or (clock.number == 5 and failing == "map"):
             raise KeyError(clock.number)
 
@@ -206,13 +207,12 @@ async def test_a_live_block_does_not_wait_for_the_next(is_async):
     async def awaiting():
         for block in blocks:
             yield block
-            while db.head != block[0]:
-                await asyncio.sleep(0.001)
+            await until(lambda block=block: db.head == block[0])
             heads.append(db.head.number)
 
     def blocking():
         for block in blocks:
-            time.sleep(0.11)
+            time.sleep(0.11)  # long enough for the run to take the source for a live one
             yield block
             heads.append(db.head.number)
 
@@ -291,8 +291,7 @@ async def test_an_orphan_takes_all_its_branches_with_it():
     async def between_two_reorgs(chain, contract):
         if contract == address(2000):
             for depth, last in [(1, 3000), (3, 8)]:
-                while address(last) not in answered:
-                    await asyncio.sleep(0.001)
+                await until(lambda last=last: address(last) in answered)
                 node.chain.reorg(depth, *[emitted(7 + depth)] * (depth + 1))
         value = await value_of(chain, contract)
         answered.add(contract)

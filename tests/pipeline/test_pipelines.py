@@ -136,7 +136,7 @@ async def test_on_event_hears_everything_in_order_and_holds_the_run_back(open_db
             yield block
 
     async def slow(event):
-        await asyncio.sleep(0.002)
+        await asyncio.sleep(0.002)  # a slow consumer
         mirror(copy, event.deltas("volumes"))
         kinds.append(type(event))
         leads.append(len(drawn) - kinds.count(Commit))

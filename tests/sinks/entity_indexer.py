@@ -3,13 +3,13 @@
 Its source is the name of a file, which holds the number of blocks that it may give so far.
 """
 
-import asyncio
 import random
 from pathlib import Path
 
 from entity_model import FORMS, STORES, random_writes
 
 from shardstore import Clock, Pipeline
+from support.waiting import until
 
 BLOCKS = 250
 
@@ -43,9 +43,7 @@ def allow(gate, count):
 
 async def gated(locations, history):
     for clock, writes in forking_blocks()[int(history[-1].id) + 1 if history else 0 :]:
-        async with asyncio.timeout(120):
-            while int(clock.id) >= int(Path(locations[0]).read_text()):
-                await asyncio.sleep(0.01)
+        await until(lambda clock=clock: int(clock.id) < int(Path(locations[0]).read_text()), 120)
         yield clock, writes
 
 

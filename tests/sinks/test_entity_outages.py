@@ -1,10 +1,8 @@
 """`shardstore run` with entities, through kills and a server that is down."""
 
-import asyncio
 import random
 import signal
 import socket
-import subprocess
 from contextlib import contextmanager
 
 import entity_indexer
@@ -15,6 +13,7 @@ from sink_targets import PostgresTarget
 
 from support.commands import COMMAND, refused, start
 from support.postgres import postgres
+from support.waiting import until, wait_until
 
 
 @pytest.fixture
@@ -34,7 +33,7 @@ def indexing(gate, url):
         "--sink",
         url,
     ]
-    with start(*command, stderr=subprocess.PIPE) as process:
+    with gate.with_name("log").open("w") as log, start(*command, stderr=log) as process:
         try:
             yield process
         finally:
@@ -42,13 +41,18 @@ def indexing(gate, url):
 
 
 async def reached(target, index):
-    async with asyncio.timeout(60):
-        while not any(int(found or -1) >= index for found in await target.block_ids()):
-            await asyncio.sleep(0.01)
+    async def is_there():
+        return any(int(found or -1) >= index for found in await target.block_ids())
+
+    await until(is_there, 60)
 
 
-def wait_for_pause(process):
-    assert any("indexing paused" in line for line in process.stderr)
+def logged(gate):
+    return gate.with_name("log").read_text()
+
+
+def wait_for_pause(gate, after=""):
+    wait_until(lambda: "indexing paused" in logged(gate).removeprefix(after), 60)
 
 
 async def test_after_each_kill_the_rows_are_those_of_the_stored_block(target, gate):
@@ -72,17 +76,18 @@ async def test_a_run_waits_for_a_server_that_is_down_at_first_or_later(gate):
         cluster.stop()
         allow(gate, 100)
         with indexing(gate, target.url) as process:
-            wait_for_pause(process)
+            wait_for_pause(gate)
             cluster.start()
             await target.reconnect()
             await reached(target, 99)
+            so_far = logged(gate)
             cluster.stop()
             allow(gate, BLOCKS)
-            await asyncio.sleep(0.5)
+            wait_for_pause(gate, after=so_far)
             assert process.poll() is None
             cluster.start()
             assert process.wait(60) == 0
-            assert "refilling" not in process.stderr.read()
+            assert "refilling" not in logged(gate)
         await target.reconnect()
         await assert_rows(target, chain_up_to(BLOCKS - 1), FORMS[0])
         await target.close()
@@ -93,10 +98,10 @@ def test_a_run_that_waits_for_its_sink_can_be_stopped(gate):
     with socket.socket() as down:
         down.bind(("127.0.0.1", 0))
         with indexing(gate, f"postgresql://me:secret@127.0.0.1:{down.getsockname()[1]}/db") as process:
-            wait_for_pause(process)
+            wait_for_pause(gate)
             process.terminate()
             assert process.wait(30) == 128 + signal.SIGTERM
-            told = process.stderr.read()
+            told = logged(gate)
     assert "a sink lacks the last blocks" in told and "secret" not in told
 
 

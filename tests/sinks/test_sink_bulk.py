@@ -1,6 +1,5 @@
 """Many rows at once, which take other ways into a database than a few do."""
 
-import asyncio
 import json
 import logging
 from decimal import Decimal
@@ -14,6 +13,7 @@ from sink_targets import commit
 import shardstore
 from shardstore import Clock, Entity, Pipeline, Store, sinks
 from shardstore.sinks._encoding import encoder_of, escaped
+from support.waiting import until
 
 MANY = 150
 COUNTS = Store("counts", "add", "bigint")
@@ -165,12 +165,12 @@ async def test_a_sink_that_fails_at_its_furthest_behind_resumes_by_events(
         sinks.open(sqlite_target.url, db) as sink,
     ):
 
+        async def has_come_to(number):
+            return not (await db.stats())["queued_blocks"] and db.head.number >= number
+
         async def on_event(event):
             if event.clock.number >= 500 and sink.position == previous[0]:
-                while (await db.stats())[
-                    "queued_blocks"
-                ] or db.head.number < event.clock.number + undo_blocks - 1:
-                    await asyncio.sleep(0.001)
+                await until(lambda: has_come_to(event.clock.number + undo_blocks - 1))
                 raise KeyError
             await sink.apply(event)
             previous[0] = event.position

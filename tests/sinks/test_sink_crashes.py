@@ -21,7 +21,7 @@ async def test_after_each_kill_the_rows_are_those_of_the_stored_block(target, tm
             else:
                 for _ in range(rng.randint(1, 100)):
                     indexer.stdout.readline()
-                time.sleep(rng.random() / 100)
+                time.sleep(rng.random() / 100)  # the kill's random moment
                 indexer.kill()
         assert indexer.returncode in (0, -signal.SIGKILL)
         await target.wait_for_writers()

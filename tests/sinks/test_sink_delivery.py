@@ -10,6 +10,8 @@ from sink_targets import commit
 
 import shardstore
 from shardstore import Clock, Pipeline, StateError, Store, UnavailableError, sinks
+from shardstore.sinks._sqlite import SqliteConnection
+from support.waiting import until
 
 COUNTS = Store("counts", "add", "bigint")
 ITEMS = Store("items", "append", "int64")
@@ -31,9 +33,7 @@ def add(db, number, amount=1):
 
 
 async def reached(sink, event):
-    async with asyncio.timeout(60):
-        while sink.position != event.position:
-            await asyncio.sleep(0.002)
+    await until(lambda: sink.position == event.position)
 
 
 async def test_an_undo_reaches_into_a_batch_of_blocks(target):
@@ -136,18 +136,20 @@ async def test_two_sinks_of_one_database_share_a_target(target, refills):
     async def run(start):
         async with sinks.open(target.url, db) as sink:
             events = db.subscribe()
+            both.append(sink)
             await start.wait()
             for _ in range(20):
                 await sink.apply(await anext(events))
 
     async with shardstore.open(STORES) as db, asyncio.TaskGroup() as group:
-        start = asyncio.Barrier(3)
+        start, both = asyncio.Barrier(3), []
         group.create_task(run(start))
         group.create_task(run(start))
         await start.wait()
         for number in range(20):
-            await add(db, number, number)
-            await asyncio.sleep(0.003)
+            event = await add(db, number, number)
+            # So they race for each block, and cannot take all in one batch.
+            await until(lambda event=event: event.position in [sink.position for sink in both])
     assert await target.live(ITEMS) == {"k": list(range(20))}
     assert refills() == 0
 
@@ -185,7 +187,7 @@ async def test_a_cancelled_apply_is_whole_or_absent(target, refills):
         for number in range(1, 30):
             event = await add(db, number)
             applying = asyncio.create_task(sink.apply(event))
-            await asyncio.sleep(number * 0.0002)
+            await asyncio.sleep(number * 0.0002)  # the cancellation's moment, later each time
             applying.cancel()
             await asyncio.wait([applying])
             ((total, items, block),) = await target.query(
@@ -248,14 +250,21 @@ async def test_a_sink_outlives_a_crash_of_postgresql(postgres_target, cluster):
         await postgres_target.assert_mirrors(db)
 
 
-async def test_sqlite_waits_for_another_writer_off_the_event_loop(sqlite_target):
-    threads = set(threading.enumerate())
+async def test_sqlite_waits_for_another_writer_off_the_event_loop(sqlite_target, monkeypatch):
+    def begin(self, file, begin=SqliteConnection._begin):
+        if not (has_begun := begin(self, file)):
+            refused_in.append(threading.current_thread())
+        return has_begun
+
+    monkeypatch.setattr(SqliteConnection, "_begin", begin)
+    threads, refused_in = set(threading.enumerate()), []
     async with shardstore.open(STORES) as db, sinks.open(sqlite_target.url, db) as sink:
         other = sqlite3.connect(sqlite_target.path, isolation_level=None)
         other.execute("BEGIN IMMEDIATE")
         applying = asyncio.create_task(sink.apply(await add(db, 1)))
-        await asyncio.sleep(0.25)
+        await until(lambda: len(refused_in) >= 2 or applying.done())
         assert not applying.done()
+        assert threading.current_thread() not in refused_in
         other.close()
         await applying
         await sqlite_target.assert_mirrors(db)

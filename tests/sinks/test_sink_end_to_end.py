@@ -1,6 +1,5 @@
 """The real command line, against a real chain, into both real databases."""
 
-import asyncio
 import random
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from sink_targets import SqliteTarget, state_of
 
 import shardstore
 from support.anvil import Transfer, anvil
+from support.waiting import until
 
 # A reorg is how many blocks it drops and how many replace them; with fewer, the chain gets shorter.
 # Each life of the indexer sees some of them, and misses one after it is killed.
@@ -42,10 +42,12 @@ def canonical(chain):
 
 async def caught_up(target, chain, process):
     head = chain.hash_of(chain.head)
-    async with asyncio.timeout(60):
-        while await target.block_ids() != {head}:
-            assert process.poll() is None
-            await asyncio.sleep(0.01)
+
+    async def is_at_head():
+        assert process.poll() is None
+        return await target.block_ids() == {head}
+
+    await until(is_at_head, 60)
 
 
 async def test_reorgs_and_kills_leave_what_a_fresh_run_gives(sqlite_target, postgres_target, tmp_path):

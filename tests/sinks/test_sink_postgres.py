@@ -16,6 +16,7 @@ from support.commands import cli
 from support.paths import EXAMPLES
 from support.postgres import pgbouncer, postgres
 from support.transfers import write_transfers
+from support.waiting import until
 
 COUNTS = Store("counts", "add", "bigint", windows=[Window("h", 3600)])
 ITEMS = Store("items", "append", "bytes")
@@ -186,8 +187,10 @@ async def test_a_table_that_was_never_analysed_is_not_scanned(db, postgres_targe
         "SELECT n_tup_del, seq_tup_read + idx_tup_read FROM pg_stat_user_tables"
         " JOIN pg_stat_user_indexes USING (relid) WHERE relid = 'counts'::regclass"
     )
-    async with asyncio.timeout(30):  # a session reports its counts as it ends
-        while (found := (await postgres_target.query(counts))[0])[0] < (blocks - 1) * width // 4:
-            await asyncio.sleep(0.02)
-    deleted, read = found
+
+    async def reported():  # by a session, as it ends
+        (found,) = await postgres_target.query(counts)
+        return found[0] >= (blocks - 1) * width // 4 and found
+
+    deleted, read = await until(reported)
     assert read <= 2 * deleted

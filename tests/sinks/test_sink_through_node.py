@@ -11,6 +11,7 @@ from sink_indexers import chain_up_to, expected, forking_blocks, found_in, pipel
 
 import shardstore
 from shardstore import UnavailableError, sinks
+from support.waiting import until
 
 CONFIG = """
 listen = "{address}"
@@ -41,19 +42,20 @@ async def node(tmp_path):
 
 
 async def started(process, address):
-    async with asyncio.timeout(60):
-        while process.poll() is None:
-            with suppress(UnavailableError):
-                async with shardstore.connect(address):
-                    return
-            await asyncio.sleep(0.02)
-    pytest.fail("the node did not start")
+    async def answers():
+        assert process.poll() is None, "the node did not start"
+        with suppress(UnavailableError):
+            async with shardstore.connect(address):
+                return True
+
+    await until(answers, 60)
 
 
 async def reached(target, block_id):
-    async with asyncio.timeout(60):
-        while await target.block_ids() != {block_id}:
-            await asyncio.sleep(0.005)
+    async def is_there():
+        return await target.block_ids() == {block_id}
+
+    await until(is_there, 60)
 
 
 async def test_a_client_applies_resumes_and_follows(target, node):

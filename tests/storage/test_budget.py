@@ -1,6 +1,5 @@
 """Memory holds what its budget allows, and the base the rest."""
 
-import asyncio
 import os
 import threading
 from unittest.mock import patch
@@ -14,6 +13,7 @@ from shardstore._storage.base.reading import Base
 from shardstore._system.memory import default_memory_bytes
 from support.blocks import commit, contents
 from support.flushes import always_flushing
+from support.waiting import until
 
 ROWS = Store("rows", max_bytes=None)
 POOLS = Store("pools", "set", "string")
@@ -90,9 +90,8 @@ async def test_recovery_reads_no_key_whose_old_value_was_logged(folder, calls):
 
 async def test_a_state_that_fits_comes_back_into_memory(folder):
     with patch("shardstore._actors.durable.recovery._PAGES_WARMED_FIRST", 0):
-        async with shardstore.open([ROWS, POOLS], folder) as db, asyncio.timeout(30):
-            while maps_of(db, ROWS).outside_keys or maps_of(db, POOLS).outside_keys:
-                await asyncio.sleep(0.001)
+        async with shardstore.open([ROWS, POOLS], folder) as db:
+            await until(lambda: not (maps_of(db, ROWS).outside_keys or maps_of(db, POOLS).outside_keys))
             assert maps_of(db, ROWS).inside()[0] == 3000
 
 

@@ -14,7 +14,7 @@ import pytest
 import shardstore
 from shardstore import StateError, UnavailableError
 from support import counting
-from support.commands import PYTHON, children_running, cli, environment, is_gone, start, wait_until
+from support.commands import PYTHON, children_running, cli, environment, start, wait_until_gone
 
 
 def start_counting(folder, placement="tasks", flushes="always", **options):
@@ -43,10 +43,10 @@ async def test_kill_9_loses_tears_and_doubles_nothing(tmp_path, placement):
                 lines.append(process.stdout.readline())
                 assert lines[-1], "the indexer ended by itself"
             shards = children_running("shard_host", process.pid) if placement == "processes" else []
-            time.sleep(rng.random() * (0.1 if moment.isdigit() else 0.003))
+            time.sleep(rng.random() * (0.1 if moment.isdigit() else 0.003))  # the kill's random moment
             process.kill()
             acknowledged = max(acknowledged, last_acknowledged(lines + process.stdout.readlines()))
-        wait_until(lambda shards=shards: all(map(is_gone, shards)))
+        wait_until_gone(shards)
         # A copy, so that the next indexer has to recover from the crash too.
         image = shutil.copytree(tmp_path / "state", tmp_path / f"image{at}")
         assert await reopened_head(image, rng.randint(1, 4)) >= acknowledged

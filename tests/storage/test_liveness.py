@@ -15,6 +15,7 @@ from shardstore._system import child
 from support.blocks import commit
 from support.commands import children_running, is_gone
 from support.nodes import node_here
+from support.waiting import turn, until
 
 STORE = Store("s")
 
@@ -24,7 +25,7 @@ STORE = Store("s")
 def test_a_busy_loop_does_not_starve_the_journal(run, work, tmp_path):
     async def keep_busy(db):
         while True:
-            await (db[STORE].get("k") if work == "reads" else asyncio.sleep(0))
+            await (db[STORE].get("k") if work == "reads" else turn())
 
     async def main():
         async with shardstore.open([STORE], tmp_path) as db:
@@ -63,6 +64,12 @@ async def test_a_frozen_shard_is_treated_as_dead(tmp_path, quick_deadline):
 
 
 async def test_a_short_pause_is_not_held_against_a_shard(monkeypatch):
+    def waitid(*arguments, waitid=os.waitid):
+        checks.append(waitid(*arguments))
+        return checks[-1]
+
+    checks = []
+    monkeypatch.setattr(os, "waitid", waitid)
     monkeypatch.setattr(child, "_FROZEN_CHECK_SECONDS", 0.05)
     monkeypatch.setattr(child, "FROZEN_SECONDS_MAX", 0.5)
     async with shardstore.open([STORE], shards=1, placement="processes") as db:
@@ -71,7 +78,8 @@ async def test_a_short_pause_is_not_held_against_a_shard(monkeypatch):
             shard.suspend()
             asyncio.get_running_loop().call_later(0.2, shard.resume)
             await commit(db, number, (0, "add", "k", 1))
-            await asyncio.sleep(0.1)
+            checks.clear()
+            await until(lambda: None in checks)  # it was seen to run
         assert await db[STORE].get("k") == 4
 
 
@@ -81,9 +89,10 @@ async def test_an_idle_node_notices_a_frozen_shard(tmp_path, quick_deadline, unu
     async with node_here([STORE], tables, **settings), httpx.AsyncClient(trust_env=False) as http:
 
         async def until_health_is(status):
-            async with asyncio.timeout(30):
-                while (await http.get(f"http://127.0.0.1:{unused_tcp_port}/healthz")).status_code != status:
-                    await asyncio.sleep(0.01)
+            async def is_so():
+                return (await http.get(f"http://127.0.0.1:{unused_tcp_port}/healthz")).status_code == status
+
+            await until(is_so)
 
         await until_health_is(200)
         (shard,) = children_running("shard_host")

@@ -13,7 +13,6 @@ import re
 import shutil
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +20,8 @@ from typing import Any, NamedTuple
 
 import httpx
 import pytest
+
+from support.waiting import wait_until
 
 TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 GENESIS_TIME = 1_700_000_000
@@ -33,7 +34,6 @@ _EMITTER = (
     f"7f{TRANSFER_TOPIC[2:]}"
     "60206000a300"  # LOG3 of that memory; STOP
 )
-_START_SECONDS_MAX = 30
 
 
 class Transfer(NamedTuple):
@@ -127,12 +127,11 @@ def _program() -> str:
 
 
 def _port(process: subprocess.Popen[bytes], output: Path) -> int:
-    deadline = time.monotonic() + _START_SECONDS_MAX
-    while process.poll() is None and time.monotonic() < deadline:
-        if match := re.search(rb"Listening on 127\.0\.0\.1:(\d+)\n", output.read_bytes()):
-            return int(match[1])
-        time.sleep(0.01)
-    raise RuntimeError(f"anvil did not start: {output.read_text(errors='replace')[-2000:]}")
+    def announcement() -> re.Match[bytes] | None:
+        assert process.poll() is None, f"anvil did not start: {output.read_text(errors='replace')[-2000:]}"
+        return re.search(rb"Listening on 127\.0\.0\.1:(\d+)\n", output.read_bytes())
+
+    return int(wait_until(announcement)[1])
 
 
 @contextmanager

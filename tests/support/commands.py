@@ -1,15 +1,16 @@
 """The real command line, and other child processes, on the same build as the tests."""
 
 import os
+import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 
 import shardstore
 from support.paths import ROOT
+from support.waiting import wait_until
 
 PYTHON = [sys.executable, "-P"]
 COMMAND = [*PYTHON, "-m", "shardstore"]
@@ -51,19 +52,21 @@ def start(*command, **options):
     return subprocess.Popen(list(map(str, command)), **options)
 
 
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return result
-
-
 def is_gone(process):
     try:
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def wait_until_gone(processes):
+    wait_until(lambda: all(map(is_gone, processes)))
+
+
+def wait_for_delivery(process):
+    """Until it has taken the signals that it was sent. Only Linux tells."""
+    if sys.platform == "linux":
+        wait_until(lambda: re.search(r"ShdPnd:\s+0+\n", Path(f"/proc/{process.pid}/status").read_text()))
 
 
 def children_running(module, parent=None):

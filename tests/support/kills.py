@@ -56,7 +56,7 @@ def _index(pipe, folder, stores, chain, options):
     ):
         asyncio.run(run())
     pipe.send("ended")
-    time.sleep(60)
+    time.sleep(60)  # it must end by the kill
 
 
 def _killed(moment, seconds, *arguments):
@@ -72,7 +72,7 @@ def _killed(moment, seconds, *arguments):
         while not heard or not (heard[-1] in (moment, "ended") or type(heard[-1]) is moment):
             assert ours.poll(60), "the indexer hangs"
             heard.append(ours.recv())
-        time.sleep(seconds)
+        time.sleep(seconds)  # the kill's random moment
     finally:
         process.kill()
         process.join()

@@ -16,6 +16,7 @@ import httpx
 from shardstore import evm
 from support.mock_chain import address, matches, word
 from support.rpc_proxy import Reply
+from support.waiting import turn
 
 
 class RpcError(Exception):
@@ -55,7 +56,7 @@ def without_sockets(chance):
 
     async def send(client, request, **options):
         for _ in range(chance.randrange(4)):  # so that requests overtake each other
-            await asyncio.sleep(0)
+            await turn()
         reply, content = await MockNode.serving[request.url.port].exchange(json.loads(request.content))
         if reply.hang_up:
             raise httpx.RemoteProtocolError("Server disconnected")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import tempfile
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -11,7 +12,8 @@ import psutil
 from benchmarks.servers import config_text
 from shardstore._node.config import Config
 from shardstore._node.node import Node
-from support.commands import COMMAND, children_running, environment, is_gone, start, wait_until
+from support.commands import COMMAND, children_running, environment, start, wait_until_gone
+from support.waiting import until, wait_until
 
 
 class NodeProcess:
@@ -55,7 +57,7 @@ class NodeProcess:
             shards = self.shards()
             self.process.kill()
             self.process.wait()
-            wait_until(lambda: all(map(is_gone, shards)))
+            wait_until_gone(shards)
 
 
 @contextmanager
@@ -71,6 +73,11 @@ def node_process(folder, stores, tables="", variables=None, **settings):
         node.kill()
 
 
+def _is_listening(path):
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(path) == 0
+
+
 @asynccontextmanager
 async def node_here(stores, tables="", **settings):
     """Yields its address."""
@@ -82,9 +89,7 @@ async def node_here(stores, tables="", **settings):
         node, stopping = Node(Config(config)), asyncio.Event()
         serving = asyncio.create_task(node.serve(stopping))
         try:
-            while node._hub.database is None and not serving.done():
-                await asyncio.sleep(0.002)
-            await asyncio.sleep(0.002)
+            await until(lambda: serving.done() or _is_listening(f"{folder}/node.sock"))
             yield f"unix://{folder}/node.sock"
         finally:
             stopping.set()

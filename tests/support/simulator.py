@@ -31,6 +31,7 @@ from shardstore._system.disk import DiskThread
 from support import kept, model
 from support.blocks import mirror, whole_state, write
 from support.scenario import KEYS, STORES
+from support.waiting import turn
 
 _TURNS_OF_ANOTHER_TASK = 300
 
@@ -140,7 +141,7 @@ class Simulation:
 
     async def pass_turns(self, most):
         for _ in range(self.rng.randint(0, most)):
-            await asyncio.sleep(0)
+            await turn()
 
     def maybe_fault(self):
         if self.statements_to_fault is None:
@@ -216,7 +217,7 @@ class Simulation:
 
     async def drain_meanwhile(self, db):
         for _ in range(_TURNS_OF_ANOTHER_TASK):
-            await asyncio.sleep(0)
+            await turn()
             try:
                 await db.drain()
             except LimitError:

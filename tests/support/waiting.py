@@ -4,29 +4,29 @@ import asyncio
 import inspect
 import time
 
-SECONDS_MAX = 60
+SECONDS_MAX = 30
 
 
-def _pauses(condition):
+def _pauses(condition, seconds):
     """Short at first, since most conditions soon hold."""
-    deadline, pause = time.monotonic() + SECONDS_MAX, 0.001
+    deadline, pause = time.monotonic() + seconds, 0.001
     while time.monotonic() < deadline:
         yield pause
         pause = min(0.01, pause * 1.5)
-    raise AssertionError(f"{condition.__qualname__} did not hold within {SECONDS_MAX} s")
+    raise AssertionError(f"{condition.__qualname__} did not hold within {seconds} s")
 
 
-def wait_until(condition):
+def wait_until(condition, seconds=SECONDS_MAX):
     """The condition's first true result. It blocks, and so stops an event loop too."""
-    pauses = _pauses(condition)
+    pauses = _pauses(condition, seconds)
     while not (result := condition()):
         time.sleep(next(pauses))
     return result
 
 
-async def until(condition):
+async def until(condition, seconds=SECONDS_MAX):
     """The condition's first true result, which is awaited if it can be."""
-    pauses = _pauses(condition)
+    pauses = _pauses(condition, seconds)
     while True:
         result = condition()
         if result := await result if inspect.isawaitable(result) else result:
@@ -37,3 +37,11 @@ async def until(condition):
 async def turn():
     """One turn of the event loop, in which each new task runs up to its first wait."""
     await asyncio.sleep(0)
+
+
+async def until_idle():
+    """Until no task can go on without a socket, a thread or a timer. It needs asyncio's own loop."""
+    async with asyncio.timeout(SECONDS_MAX):
+        await turn()
+        while asyncio.get_running_loop()._ready:
+            await turn()

@@ -6,6 +6,10 @@ from contextlib import asynccontextmanager, suppress
 
 import msgpack
 
+from support.waiting import until
+
+_LAST_NUMBER = 987_654
+
 
 def host_and_port(address):
     host, port = address.removeprefix("tcp://").split(":")
@@ -42,6 +46,20 @@ class RawClient:
         self.writer.write(frame([1, *request]))
         return (await self.receive() or [0, "closed", None])[1:]
 
+    async def have_carried_out(self):
+        """Until the node has answered every write that was sent, or has closed the connection."""
+        self.writer.write(frame([_LAST_NUMBER, "claim"]))
+        while (reply := await self.receive()) and reply[0] != _LAST_NUMBER:
+            pass
+
+    async def leave(self, last_bytes=b""):
+        """Until the node has read all that was sent, and has closed its end."""
+        with suppress(OSError):  # it may have done so already
+            self.writer.write(last_bytes)
+            self.writer.write_eof()
+        while await self.receive():
+            pass
+
 
 @asynccontextmanager
 async def raw_client(address, *greetings):
@@ -52,6 +70,17 @@ async def raw_client(address, *greetings):
         yield client
     finally:
         client.writer.transport.abort()
+
+
+async def until_it_has_no_writer(address):
+    """The node has then noticed that its writer is gone, and has finished that one's blocks."""
+    async with raw_client(address, "hello") as client:
+
+        async def is_granted():
+            return (await client.ask("claim"))[0] == "ok"
+
+        await until(is_granted)
+        assert (await client.ask("release"))[0] == "ok"
 
 
 @asynccontextmanager
