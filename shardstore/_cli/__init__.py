@@ -5,6 +5,9 @@ import importlib
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import click
 
@@ -32,7 +35,27 @@ _MODULES = {
 _OBJECTS_BETWEEN_COLLECTIONS = 300_000
 
 
+@contextmanager
+def _ending_like_sigpipe() -> Iterator[None]:
+    """For a reader that has had enough, as `head` does. click would catch the error, and exit with 1."""
+    try:
+        yield
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits
+        sys.exit(141)
+
+
 class _Commands(click.Group):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        with _ending_like_sigpipe():
+            return super().parse_args(context, arguments)
+
+    def invoke(self, context: click.Context) -> Any:
+        with _ending_like_sigpipe():
+            return super().invoke(context)
+
     def list_commands(self, context: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -99,9 +122,6 @@ def run_as_program(command: click.Command, name: str) -> None:
     except click.Abort:
         sys.exit("Aborted!")
     except Exception as error:
-        if isinstance(error, BrokenPipeError):  # as after `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(141)
         click.echo(error_report(error), err=True)
         sys.exit(1)
     finally:

@@ -1,36 +1,18 @@
 """What accompanies a run of the command line. The plain attendant only shows its progress."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, TypeVar
-
-import click
 
 from shardstore._api.database import Database, engine_of
 from shardstore._cli.progress import showing_progress
 from shardstore._node.health.progress import Progress
-from shardstore._node.health.source import STALL_SECONDS
 from shardstore._node.outputs import SinkPlan
 from shardstore._pipeline.change.rebuilding import Rebuild
 from shardstore._pipeline.pipeline import Pipeline
 from shardstore._pipeline.runner import Run
 from shardstore._pipeline.sources import Source
 from shardstore._system.source_report import SourceReport
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def http_flags(command: Command) -> Command:
-    command = click.option(
-        "--stall-seconds",
-        metavar="N",
-        type=click.FloatRange(0, min_open=True),
-        help=f"/readyz fails once the chain's head stands still this long. Default: {STALL_SECONDS:g}.",
-    )(command)
-    return click.option(
-        "--http", metavar="ADDRESS", help="Serve the page, the API and metrics: a port, or HOST:PORT."
-    )(command)
 
 
 class Attendant:

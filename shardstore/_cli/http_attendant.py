@@ -11,6 +11,7 @@ from shardstore._actors.coordinator import Coordinator
 from shardstore._actors.startup import Running
 from shardstore._api.database import Database, engine_of
 from shardstore._cli.attendant import Attendant
+from shardstore._cli.http_flags import HttpFlags
 from shardstore._node.address import Address
 from shardstore._node.health.monitor import Monitor
 from shardstore._node.health.source import STALL_SECONDS
@@ -30,11 +31,11 @@ def announce(address: Address) -> None:
 
 
 class HttpAttendant(Attendant):
-    def __init__(self, listener: socket.socket, stall_seconds: float | None) -> None:
+    def __init__(self, listener: socket.socket, flags: HttpFlags) -> None:
         super().__init__()
-        self._monitor = Monitor(stall_seconds or STALL_SECONDS)
+        self._monitor = Monitor(flags.stall_seconds or STALL_SECONDS)
         self._report = self._monitor.report
-        self._http = HttpBeside(listener, self._monitor)
+        self._http = HttpBeside(listener, self._monitor, flags.cors_origins)
         self._has_workers = False
         self._old_state: OldState | None = None
         self._held = ExitStack()

@@ -13,9 +13,10 @@ from rich.console import Console
 import shardstore
 from shardstore._api.database import Database
 from shardstore._api.opening import DEFAULT_SHARDS
-from shardstore._cli.attendant import Attendant, http_flags
+from shardstore._cli.attendant import Attendant
 from shardstore._cli.change_flags import change_flags, check_change_flags
 from shardstore._cli.deltas import check_deltas_file, open_deltas
+from shardstore._cli.http_flags import http_flags, take_http_flags
 from shardstore._cli.memory_flag import memory_option
 from shardstore._cli.progress import print_summary
 from shardstore._cli.queries import new_items_option
@@ -73,7 +74,7 @@ class _Options:
     "--sink-prefix", metavar="TEXT", default="", help="Starts the name of every table, as in base_."
 )
 @http_flags
-def run_command(pipeline: str, http: str | None, stall_seconds: float | None, **flags: Any) -> None:
+def run_command(pipeline: str, **flags: Any) -> None:
     """Run a pipeline over log files, JSON-RPC URLs, or a source of its own.
 
     A SOURCE is a file, folder or glob of logs; or an http(s) URL, of which later ones are spares; or what the
@@ -81,17 +82,17 @@ def run_command(pipeline: str, http: str | None, stall_seconds: float | None, **
     command goes on from there.
     """
     configure_logs()
-    if http is None:
-        if stall_seconds is not None:
-            raise InputError("--stall-seconds is for /readyz. Add --http ADDRESS.")
+    of_http = take_http_flags(flags)
+    if of_http.http is None:
+        of_http.check_unused()
         return run_loaded(load_pipeline(pipeline), Attendant(), **flags)
     from shardstore._cli.http_attendant import HttpAttendant, announce
     from shardstore._node.http_beside import http_listener
 
-    with http_listener(http) as (listener, address):
+    with http_listener(of_http.http) as (listener, address):
         loaded = load_pipeline(pipeline)
         announce(address)
-        run_loaded(loaded, HttpAttendant(listener, stall_seconds), **flags)
+        run_loaded(loaded, HttpAttendant(listener, of_http), **flags)
 
 
 def run_loaded(

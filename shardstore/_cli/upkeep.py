@@ -6,13 +6,16 @@ from pathlib import Path
 import click
 
 import shardstore
+from shardstore._actors.durable.inspecting import inspecting
 from shardstore._api.database import Database
 from shardstore._cli.memory_flag import memory_option
 from shardstore._cli.running import run_async
 from shardstore._cli.stats import stale_lines
 from shardstore._cli.targets import Target, with_target
 from shardstore._cli.terminal import say
+from shardstore._model.checks import whole_number
 from shardstore._storage.folders import back_up
+from shardstore._storage.layout import FORMAT_VERSION
 from shardstore._storage.reader import StateReader
 from shardstore.errors import InputError
 
@@ -52,18 +55,21 @@ def undo_command(target: Target, to: int, memory_bytes: int | None) -> None:
     """Go back to an earlier block. Nothing else may be writing."""
 
     async def undo() -> None:
-        async with _for_writing(target, memory_bytes) as db:
+        async with _for_undoing(target, to, memory_bytes) as db:
             undone = len((await db.undo(to))._by_block())
             say(f"undid {undone} block{'s' * (undone != 1)}: {_head_text(db)}")
 
     run_async(undo())
 
 
-def _for_writing(target: Target, memory_bytes: int | None) -> AbstractAsyncContextManager[Database]:
+def _for_undoing(target: Target, to: int, memory_bytes: int | None) -> AbstractAsyncContextManager[Database]:
     if target.is_node():
         return target.open()
     with closing(StateReader(Path(target.place))) as reader:
-        settings = reader.settings
+        settings, is_outdated = reader.settings, reader.version < FORMAT_VERSION
+    if is_outdated:  # opening would migrate it, and the earlier release could no longer read it
+        with inspecting(Path(target.place)) as engine:
+            engine.published.chain.above(whole_number("the block to undo to", to, -(2**63)))
     return shardstore.open(
         settings.catalog.stores, target.place, shards=settings.shards, memory_bytes=memory_bytes
     )

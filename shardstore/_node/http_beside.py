@@ -1,7 +1,7 @@
 """A node's HTTP app beside a command that is no node: `run --http` and `dev`."""
 
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from importlib.util import find_spec
 
@@ -9,7 +9,7 @@ from shardstore._actors.startup import Running
 from shardstore._model.checks import shown
 from shardstore._node.access import TOKEN_VARIABLE, Access
 from shardstore._node.address import Address, parse_address
-from shardstore._node.config import Config, Document
+from shardstore._node.config import Config, Document, HttpSection
 from shardstore._node.health.monitor import Monitor
 from shardstore._node.hub import Hub
 from shardstore._node.listening import bound
@@ -21,8 +21,8 @@ EXTRA_REMEDY = "Run `pip install starlette uvicorn prometheus-client`."
 class _Flags(Config):
     """The defaults of a node, with errors that name the flag instead of a file."""
 
-    def __init__(self) -> None:
-        self.document = Document()
+    def __init__(self, cors_origins: Sequence[str] = ()) -> None:
+        self.document = Document(http=HttpSection(cors_origins=list(cors_origins)))
 
     def mistake(self, key: str, what: object) -> InputError:
         return InputError(f"{key}: {what}" if key.isupper() else f"--http: {what}")
@@ -61,15 +61,14 @@ def http_listener(text: str) -> Iterator[tuple[socket.socket, Address]]:
             f"--http: {url_of(address)} can be reached from other machines, so it needs a token. "
             f"Set {TOKEN_VARIABLE}, or listen on 127.0.0.1."
         )
-    with bound(flags, "http", address) as (listener, found):
-        listener.listen()
-        yield listener, found
+    with bound(flags, "http", address, listens=True) as found:
+        yield found
 
 
 class HttpBeside:
-    def __init__(self, listener: socket.socket, monitor: Monitor) -> None:
-        flags = _Flags()
-        self.monitor = monitor
+    def __init__(self, listener: socket.socket, monitor: Monitor, cors_origins: Sequence[str]) -> None:
+        flags = _Flags(cors_origins)
+        self._monitor = monitor
         self._listener = listener
         self._hub = Hub(Access(flags), flags.document.limits, monitor)
 
@@ -80,7 +79,7 @@ class HttpBeside:
 
         server = HttpServer(self._hub)
         self._observe_commit = server.metrics.observe_commit
-        with self.monitor.ticking(), self._listener.dup() as listener:
+        with self._monitor.ticking(), self._listener.dup() as listener:
             async with server.serving(listener):
                 yield
 

@@ -2,9 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
-from functools import partial
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -14,12 +13,14 @@ from shardstore._model.entities.declaration import Entity
 from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
 from shardstore._node.health.monitor import Monitor
+from shardstore._node.health.progress import Progress, logging_progress
 from shardstore._node.outputs import SinkPlan, feeding, follow
 from shardstore._pipeline.change.rebuilding import Rebuild
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
 from shardstore._pipeline.runner import Run
 from shardstore._pipeline.source_plan import SourcePlan, needs_locations
+from shardstore._pipeline.sources import Source
 from shardstore._system.log import logger
 from shardstore.errors import InputError, UnavailableError
 
@@ -50,7 +51,6 @@ class Indexer:
         self._sinks = [_sink_plan(config, at, entities, monitor) for at in range(len(document.sinks))]
         self._workers = document.workers
         self._monitor = monitor
-        self._attending = partial(monitor.attending, has_workers=bool(self._workers))
         if self.pipeline is not None:
             monitor.steps = self.pipeline._steps()
             monitor.last_block = document.source.last_block if document.source else None
@@ -87,6 +87,15 @@ class Indexer:
     def rebuild(self, path: Path, memory_bytes: int | None) -> Rebuild:
         assert self.source is not None
         return Rebuild(self.source, path, self._workers, memory_bytes, self._attending)
+
+    @asynccontextmanager
+    async def _attending(self, db: Database, run: Run, source: Source) -> AsyncIterator[Source]:
+        monitor = self._monitor
+        async with monitor.attending(db, run, source, has_workers=bool(self._workers)) as attended:
+            with logging_progress(
+                db, run, Progress(engine_of(db), monitor.report, source, monitor.last_block)
+            ):
+                yield attended
 
     async def _follow(self, db: Database, stopping: asyncio.Event) -> None:
         try:

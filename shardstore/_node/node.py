@@ -58,8 +58,8 @@ class Node:
         )
         async with AsyncExitStack() as stack:
             listen = await stack.enter_async_context(self._listeners())
+            stack.enter_context(self._monitor.report.collecting())
             if document.http is not None:
-                stack.enter_context(self._monitor.report.collecting())
                 stack.enter_context(self._monitor.ticking())
             if self._rebuilds and options.folder is not None and holds_state(options.folder):
                 self._old_state = stack.enter_context(closing(OldState(options.folder)))

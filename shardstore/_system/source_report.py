@@ -5,13 +5,14 @@ All moments are those of `time.monotonic`.
 """
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 _HEADS_REMEMBERED = 16
+_GIVEN_UP_SECONDS = 45  # longer than any back-off
 
 
 @dataclass(eq=False)
@@ -24,11 +25,17 @@ class EndpointReport:
     under_way: int = 0
     unanswered_since: float | None = None
     problem: str | None = None
+    failed_at: float = 0.0
     set_aside_for: str | None = None
+
+    @property
+    def _is_awaited(self) -> bool:
+        is_retried = self.problem is not None and time.monotonic() - self.failed_at < _GIVEN_UP_SECONDS
+        return bool(self.under_way) or is_retried
 
     @contextmanager
     def requesting(self) -> Iterator[None]:
-        if self.unanswered_since is None or not (self.under_way or self.problem):
+        if self.unanswered_since is None or not self._is_awaited:
             self.unanswered_since = time.monotonic()
         self.requests += 1
         self.under_way += 1
@@ -42,12 +49,12 @@ class EndpointReport:
 
     def failed(self, problem: str) -> None:
         self.errors += 1
-        self.problem = problem
+        self.problem, self.failed_at = problem, time.monotonic()
         self.unanswered_since = self.unanswered_since or time.monotonic()
 
     def silent_seconds(self) -> float:
         """How long it has been asked without giving an answer."""
-        if self.unanswered_since is None or not (self.under_way or self.problem):
+        if self.unanswered_since is None or not self._is_awaited:
             return 0.0
         return time.monotonic() - self.unanswered_since
 
@@ -78,10 +85,11 @@ class SourceReport:
     last_block: int | None = None
     reach: Reach | None = None
     advanced_at: float = 0.0
+    look_seconds: float | None = None  # the longest pause between looks at the head, while it follows
     cache_hits: int = 0
     cache_misses: int = 0
     endpoints: dict[Hashable, EndpointReport] = field(default_factory=dict)
-    pools: set[tuple[EndpointReport, ...]] = field(default_factory=set)
+    pools: Counter[tuple[EndpointReport, ...]] = field(default_factory=Counter)
     _heads: deque[Hashable] = field(default_factory=lambda: deque(maxlen=_HEADS_REMEMBERED))
 
     def endpoint(self, identity: Hashable, host: str) -> EndpointReport:
@@ -89,6 +97,16 @@ class SourceReport:
             twins = sum(one.name.partition(" ")[0] == host for one in self.endpoints.values())
             self.endpoints[identity] = EndpointReport(f"{host} #{twins + 1}" if twins else host)
         return self.endpoints[identity]
+
+    def open_pool(self, pool: tuple[EndpointReport, ...]) -> None:
+        """A closed pool is kept until now, since it may be why the run has paused."""
+        self.pools = +self.pools
+        self.pools[pool] += 1
+        for endpoint in pool:
+            endpoint.set_aside_for = None
+
+    def close_pool(self, pool: tuple[EndpointReport, ...]) -> None:
+        self.pools[pool] -= 1
 
     def saw_head(self, number: int, block_id: str | None, timestamp: int | None, target: int) -> None:
         """Backends that are stuck at different blocks may answer in turn, which is no movement."""

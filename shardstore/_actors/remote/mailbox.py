@@ -29,6 +29,7 @@ class Mailbox(ABC):
     def __init__(self, number: int, status: Status) -> None:
         self.number = number
         self.pressure: Any = None  # on the shard's memory, as of its last reply
+        self.silent_seconds = 0.0
         self._status = status
         self._unanswered: deque[tuple[OnReply | None, int]] = deque()
         self._published = 0
@@ -58,7 +59,7 @@ class Mailbox(ABC):
         while self._status.stopped is None:
             await asyncio.sleep(_TICK_SECONDS)
             silent = 0 if self._has_replied or not self._unanswered else silent + _TICK_SECONDS
-            self._has_replied = False
+            self.silent_seconds, self._has_replied = silent, False
             if not self._unanswered:
                 self.send(None, "ping")
             elif silent >= SILENT_SECONDS_MAX + self._unanswered[0][1] // _BYTES_FOR_ANOTHER_SECOND:

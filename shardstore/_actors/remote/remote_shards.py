@@ -102,6 +102,9 @@ class RemoteShards:
     def mailbox_depths(self) -> list[int]:
         return [mailbox.depth for mailbox in self._mailboxes]
 
+    def silent_seconds(self) -> list[float]:
+        return [mailbox.silent_seconds for mailbox in self._mailboxes]
+
     def _apply(self, job: BlockJob, stores: list[int], listener: Listener, then: Callable[[], None]) -> None:
         count = len(self._mailboxes)
         results = {

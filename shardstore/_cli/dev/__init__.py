@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -100,10 +100,20 @@ def _run_until_saved(
             while not received and (changed := watch.changed_file()) is None:
                 if child.returncode is None and (status := child.poll()) is not None:
                     _report_end(status)
+                if child.returncode is not None and listener is not None:
+                    _turn_away(listener)
                 time.sleep(_LOOK_SECONDS)
             return None if received else changed
         finally:
             _stop(child)
+
+
+def _turn_away(listener: socket.socket) -> None:
+    """No child is left to answer, and a request would wait until the next save."""
+    listener.setblocking(False)
+    with suppress(OSError):
+        while True:
+            listener.accept()[0].close()
 
 
 def _report_end(status: int) -> None:

@@ -18,6 +18,7 @@ from shardstore._cli import run_as_program
 from shardstore._cli.attendant import Attendant
 from shardstore._cli.dev import FOLDER_NAME, STOPPING_SECONDS, dev_command, say_waiting
 from shardstore._cli.dev.watching import telling_of_reads
+from shardstore._cli.http_flags import take_http_flags
 from shardstore._cli.reporting import configure_logs, error_report
 from shardstore._cli.run import run_loaded
 from shardstore._cli.running import Interruption, run_async
@@ -28,15 +29,10 @@ from shardstore._pipeline.source_plan import needs_locations
 from shardstore._pipeline.sources import takes_option
 
 
-def _run(
-    parent: socket.socket,
-    listener: socket.socket | None = None,
-    *,
-    http: str | None,
-    stall_seconds: float | None,
-    **flags: Any,
-) -> None:
+def _run(parent: socket.socket, listener: socket.socket | None = None, **flags: Any) -> None:
+    """With a listener it stays after the run, to serve what that left and to say how it ended."""
     configure_logs()
+    of_http = take_http_flags(flags)
     file, name = file_and_name(flags["pipeline"])
     folder = file.parent / FOLDER_NAME
     state = flags["state"] or folder / f"{file.stem}-{_label(name, flags['sources'])}"
@@ -44,7 +40,7 @@ def _run(
         return _index(parent, Attendant(), folder, state, flags)
     from shardstore._cli.http_attendant import HttpAttendant
 
-    attendant, failure = HttpAttendant(listener, stall_seconds), None
+    attendant, failure = HttpAttendant(listener, of_http), None
     try:
         _index(parent, attendant, folder, state, flags)
     except (click.ClickException, BrokenPipeError):

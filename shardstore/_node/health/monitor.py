@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from shardstore._actors.engine import Engine
+from shardstore._actors.remote.remote_shards import RemoteShards
 from shardstore._actors.startup import Running
 from shardstore._api.database import Database, engine_of
+from shardstore._core.blocks.jobs import BlockJob
 from shardstore._model.sources import FileSource, ResumingSource
 from shardstore._node.health.activity import Activity
 from shardstore._node.health.progress import Figures, Progress
@@ -20,6 +22,7 @@ from shardstore._node.threaded import in_thread
 from shardstore._pipeline.graph import Step
 from shardstore._pipeline.runner import Run
 from shardstore._pipeline.sources import Source
+from shardstore._system.log import logger
 from shardstore._system.source_report import SourceReport
 
 _TICK_SECONDS = 0.5
@@ -119,8 +122,15 @@ class Monitor:
         """How long a trouble has lasted must not depend on how often anyone asks."""
 
         async def tick() -> None:
+            was_failing = False
             while True:
-                self.health()
+                health = self.health()
+                if health.state == "failing" and not (was_failing or self._crash):
+                    was_failing = True
+                    logger(__name__).warning("not ready", reasons=[one.in_full() for one in health.reasons])
+                elif health.is_ready and was_failing:
+                    was_failing = False
+                    logger(__name__).info("ready again")
                 await self.activity.sample()
                 await asyncio.sleep(_TICK_SECONDS)
 
@@ -157,6 +167,18 @@ class Monitor:
             yield Reason("starting", "the database is not open yet")
         elif status.stopped is not None:
             yield Reason("failing", "the database has stopped", error_text(status.stopped))
+        elif self.database is not None:
+            yield from self._of_the_shards(self.database)
+
+    def _of_the_shards(self, database: Running) -> Iterator[Reason]:
+        shards = getattr(database.coordinator, "shards", None)  # a folder that is only read has none
+        for number, seconds in enumerate(shards.silent_seconds() if isinstance(shards, RemoteShards) else ()):
+            if seconds >= self.patience.shard_seconds:
+                yield Reason("failing", f"shard {number} has not answered for {seconds:.0f} s")
+        job = next(iter(database.engine.queue.pending), None)
+        seconds = time.perf_counter() - job.submitted_at if isinstance(job, BlockJob) else 0
+        if job is not None and seconds >= self.patience.behind_seconds:
+            yield Reason("failing", f"{job.name()} has waited {seconds:.0f} s for the shards or the disk")
 
     def _of_indexing(self, figures: Figures) -> list[Reason]:
         attempt = self._attempt

@@ -19,6 +19,7 @@ class Patience:
         self.stall_seconds = stall_seconds
         self.behind_seconds = min(stall_seconds, 20)
         self.silent_seconds = min(stall_seconds, 10)
+        self.shard_seconds = min(stall_seconds, 5)
 
     def problem_of(self, endpoint: EndpointReport) -> str | None:
         if (seconds := endpoint.silent_seconds()) >= self.silent_seconds:
@@ -34,8 +35,12 @@ def provider_faults(report: SourceReport, patience: Patience) -> Iterator[Reason
             detail = "; ".join(f"{name}: {problem}" for name, problem in problems.items())
             yield Reason("failing", "no RPC endpoint is answering", detail)
     head = report.head
-    is_following = head is not None and report.target != report.last_block
-    if head and is_following and (seconds := head.seen_at - head.moved_at) >= patience.stall_seconds:
+    if head is None or report.target == report.last_block:
+        return
+    unseen = time.monotonic() - head.seen_at
+    if report.look_seconds is not None and unseen >= report.look_seconds + patience.silent_seconds:
+        yield Reason("failing", f"the provider has not told its head for {unseen:.0f} s")
+    elif (seconds := head.seen_at - head.moved_at) >= patience.stall_seconds:
         yield Reason("failing", f"the provider's head has stood at block {head.number} for {seconds:.0f} s")
 
 

@@ -37,7 +37,7 @@ from shardstore.evm._matcher import Matcher, creations
 Blocks = AsyncGenerator[tuple[Clock, list[Log]], None]
 
 _POLLS_BEHIND_BEFORE_WARNING = 3
-_GLANCE_SECONDS = 5
+_GLANCE_DELAY_SECONDS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,15 +174,26 @@ class _Run:
 
     async def _keep_glancing(self) -> None:
         """A round may take hours, and its consumer may be stuck. Whoever watches still needs the head."""
-        seconds = max(_GLANCE_SECONDS, 2 * self._pool.manners.poll_seconds)
-        while True:
-            await asyncio.sleep(seconds)
-            if (seen := self._report.head) and time.monotonic() - seen.seen_at >= seconds:
-                with suppress(*NODE_FAILURES, InputError):  # the rounds deal with those
-                    node = self._pool.preferred()
-                    await self._pool.admit(node)
-                    head = (await node.headers.latest()).clock
-                    self._report_head(head, await self._target(node, head))
+        seconds = self._report.look_seconds = self._pool.manners.poll_seconds + _GLANCE_DELAY_SECONDS
+        glanced_at = time.monotonic()
+        try:
+            while True:
+                seen = self._report.head
+                if (left := max(glanced_at, seen.seen_at if seen else 0) + seconds - time.monotonic()) > 0:
+                    await asyncio.sleep(left)
+                    continue
+                if self._is_begun:
+                    await self._glance()
+                glanced_at = time.monotonic()
+        finally:
+            self._report.look_seconds = None
+
+    async def _glance(self) -> None:
+        with suppress(*NODE_FAILURES, InputError):  # the rounds deal with those
+            node = self._pool.preferred()
+            await self._pool.admit(node)
+            head = (await node.headers.latest()).clock
+            self._report_head(head, await self._target(node, head))
 
     def _report_head(self, head: Clock, target: int) -> None:
         last = self._report.last_block = self._plan.last_block

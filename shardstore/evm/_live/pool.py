@@ -12,7 +12,7 @@ from typing import NamedTuple
 import httpx
 
 from shardstore import Clock
-from shardstore._system.source_report import current_report
+from shardstore._system.source_report import SourceReport, current_report
 from shardstore.errors import InputError, UnavailableError
 from shardstore.evm import _values
 from shardstore.evm._live.block_audit import Doubts
@@ -71,12 +71,11 @@ class Pool:
         self._survey: asyncio.Task[None] | None = None
         self._surveyed_at: float | None = None
         self._best_head = 0
-        for node in self.nodes:
-            node.rpc.report.set_aside_for = None
-        if watcher := current_report():
-            watcher.pools.add(tuple(node.rpc.report for node in self.nodes))
+        self._report = current_report() or SourceReport()
+        self._report.open_pool(tuple(node.rpc.report for node in self.nodes))
 
     async def aclose(self) -> None:
+        self._report.close_pool(tuple(node.rpc.report for node in self.nodes))
         await end([self._survey] if self._survey else [])
 
     def _has_spare(self, at: int) -> bool:
