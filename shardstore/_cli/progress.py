@@ -54,7 +54,7 @@ def progress_text(head: int | None, figures: Figures, skipped: int) -> str:
     if figures.chain_head is not None and figures.lag_blocks == 0:
         return ", ".join([*parts, "caught up"])
     if share is not None:
-        parts.append(f"{math.floor(share * 1000) / 10:g}%")
+        parts.append(f"{min(share, 0.999) if share < 1 else 1:.1%}")
     if skipped:
         parts.append(f"{skipped:,} skipped")
     elif figures.blocks_per_second is not None:

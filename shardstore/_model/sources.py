@@ -26,5 +26,5 @@ class FileSource(ResumingSource):
         """The numbers of its blocks lie in this, which is empty until the first block. Any thread may ask."""
 
     @abstractmethod
-    def share_read(self) -> float | None:
-        """How far the latest iteration is, from 0 to 1. Any thread may ask."""
+    def share_done(self, head: int | None) -> float | None:
+        """How far a run is that has reached this block, from 0 to 1. Any thread may ask."""

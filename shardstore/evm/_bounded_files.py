@@ -4,7 +4,7 @@ import logging
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from shardstore.evm._files.piece import Piece
 from shardstore.evm._files.source import LogFiles
@@ -16,23 +16,21 @@ class BoundedFiles(LogFiles):
     first_block: int
     last_block: int
     every_block: bool
-    _reached: int = field(default=0, init=False)
 
     def span(self) -> range:
         return range(max(self._span.start, self.first_block), min(self._span.stop, self.last_block + 1))
 
-    def _share_of_pieces(self) -> float | None:
-        """Where it ends before the files do, only the blocks' numbers tell how far that is."""
-        start, stop = self._span.start, self.last_block + 1
-        if self._done is None or not start < stop < self._span.stop:
-            return self._done
-        return min(1.0, max(0, self._reached - start) / (stop - start))
+    def _share_up_to(self, head: int) -> float:
+        """Where it leaves out some of the files' blocks, only their numbers tell how far it is."""
+        span = self.span()
+        if not span or span == self._span:
+            return super()._share_up_to(head)
+        return min(1.0, max(0, head + 1 - span.start) / (span.stop - span.start))
 
     def _unfiltered_pieces(self) -> Generator[Piece, None, None]:
         watches_gaps, expected = self.every_block, None
         with closing(super()._unfiltered_pieces()) as pieces:
             for piece in pieces:
-                self._reached = piece.first
                 if piece.first > self.last_block:
                     return
                 batches = []

@@ -115,7 +115,7 @@ def test_a_terminal_gets_a_progress_bar(logs):
         *COMMAND, "run", EXAMPLES / "hourly_tokens.py", logs, stderr=theirs, env=environment(TERM="xterm")
     ) as run:
         assert "30 blocks applied" in run.stdout.read()
-        assert "block 30 of 30, 100%" in os.read(ours, 1 << 16).decode()
+        assert "block 30 of 30, 100.0%" in os.read(ours, 1 << 16).decode()
     os.close(ours)
     os.close(theirs)
 

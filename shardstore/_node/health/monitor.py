@@ -200,7 +200,7 @@ class Monitor:
         if attempt.run.applied or has_lasted or (self.report.reach and figures.lag_blocks == 0):
             self._pause = None
         if attempt.progress.files is not None:
-            return [Reason("catching_up", f"{figures.share_done or 0:.0%} of the files are read")]
+            return [Reason("catching_up", f"{figures.share_done or 0:.0%} of the files are indexed")]
         if attempt.own is not None and self.report.head is None:
             return list(attempt.own.reasons(figures))
         return list(attempt.pursuit.reasons(figures, is_failing))

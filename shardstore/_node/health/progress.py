@@ -61,7 +61,7 @@ class Progress:
         if is_finished:
             target = position
         lag = None if target is None or first is None else max(0, target - _or(position, first - 1))
-        share = 1.0 if is_finished else self._share(first, target, lag)
+        share = 1.0 if is_finished else self._share(position, first, target, lag)
         speed, seconds_left = (None, None) if position is None else self._pace(position, lag, share)
         return Figures(
             position,
@@ -94,9 +94,11 @@ class Progress:
         blocks = self.files.span()
         return (_or(first, blocks[0]), blocks[-1]) if blocks else (first, None)
 
-    def _share(self, first: int | None, target: int | None, lag: int | None) -> float | None:
+    def _share(
+        self, position: int | None, first: int | None, target: int | None, lag: int | None
+    ) -> float | None:
         if self.files is not None:
-            return self.files.share_read()
+            return self.files.share_done(position)
         if first is None or target is None or lag is None:
             return None
         return 1 - lag / max(1, lag, target - first + 1)

@@ -42,6 +42,7 @@ class LogFiles(FileSource):
     _scan: Scan | None = field(default=None, init=False)
     _done: float | None = field(default=None, init=False)
     _span: range = field(default=range(0), init=False)
+    _marks: list[tuple[int, float]] = field(default_factory=list, init=False)  # the share up to a block
 
     def resuming(self, applied: range) -> "LogFiles":
         return replace(self, _applied=applied) if self._has_factory() else self
@@ -97,6 +98,7 @@ class LogFiles(FileSource):
             self._check_start(min((run.first for run in runs), default=0))
             if runs:
                 self._span = range(min(run.first for run in runs), max(run.last for run in runs) + 1)
+            self._marks = [(self._span.start - 1, 0.0)]
             for batches in merge(runs):
                 first = min(batch.numbers[0] for batch in batches)
                 if self._applied:
@@ -108,6 +110,7 @@ class LogFiles(FileSource):
                 )
                 self._done = done / total
                 done += sum(map(len, batches))
+                self._marks.append((max(batch.numbers[-1] for batch in batches), done / total))
                 before = _last_block(batches)
                 yield piece
             self._done = 1.0
@@ -115,10 +118,22 @@ class LogFiles(FileSource):
     def span(self) -> range:
         return self._span
 
-    def _share_of_pieces(self) -> float | None:
-        return self._done
+    def share_done(self, head: int | None) -> float | None:
+        if self._done is None:
+            return self.share_read()
+        return _FIRST_PASS_SHARE + (1 - _FIRST_PASS_SHARE) * (0 if head is None else self._share_up_to(head))
+
+    def _share_up_to(self, head: int) -> float:
+        """Of the records that were read. Those of one piece are taken to be spread evenly over its blocks."""
+        marks = self._marks[:]
+        at = bisect_left(marks, (head, 0.0))
+        if at in (0, len(marks)):
+            return marks[-1][1] if at else 0.0
+        (start, before), (end, after) = marks[at - 1], marks[at]
+        return after - (after - before) * (end - head) / (end - start)
 
     def share_read(self) -> float | None:
-        if (done := self._share_of_pieces()) is not None:
+        """How far the latest iteration is, from 0 to 1."""
+        if (done := self._done) is not None:
             return _FIRST_PASS_SHARE + (1 - _FIRST_PASS_SHARE) * done
         return _FIRST_PASS_SHARE * self._scan.progress() if self._scan else 0.0
