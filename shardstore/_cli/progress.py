@@ -21,6 +21,7 @@ from shardstore._node.health.progress import Figures, Progress, logging_progress
 from shardstore._pipeline.runner import Run, RunResult
 
 _BAR_WIDTH = 16
+_QUIET_SECONDS = 30
 _TOP_KEYS = 3
 _VALUE_CHARACTERS = 48
 
@@ -52,7 +53,9 @@ def progress_text(head: int | None, figures: Figures, skipped: int) -> str:
     if figures.chain_head is not None and (head is None or figures.chain_head != target):
         parts.append(f"chain at {figures.chain_head}")
     if figures.chain_head is not None and figures.lag_blocks == 0:
-        return ", ".join([*parts, "caught up"])
+        quiet = figures.lag_seconds or 0
+        news = "caught up" if quiet < _QUIET_SECONDS else f"no new block seen for {_duration_text(quiet)}"
+        return ", ".join([*parts, news])
     if share is not None:
         parts.append(f"{min(share, 0.999) if share < 1 else 1:.1%}")
     if skipped:

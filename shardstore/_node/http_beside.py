@@ -79,9 +79,10 @@ class HttpBeside:
 
         server = HttpServer(self._hub)
         self._observe_commit = server.metrics.observe_commit
-        with self._monitor.ticking(), self._listener.dup() as listener:
+        with self._listener.dup() as listener:
             async with server.serving(listener):
-                yield
+                with self._monitor.ticking():
+                    yield
 
     def show(self, database: Running) -> None:
         database.coordinator.observe_commit = self._observe_commit

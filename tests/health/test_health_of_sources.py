@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -13,6 +14,11 @@ from support.rpc_proxy import Reply
 from support.transfers import write_transfers
 
 SPARSE = f'address = "{address(1)}"'
+CALLING = f"""
+@pipeline.store("add")
+async def called(chain, out):
+    out.add(0, "sum", await chain.call("{address(1)}", "f() returns (uint)"))
+"""
 
 
 @asynccontextmanager
@@ -38,8 +44,8 @@ async def quoting_the_key(provider):
 
 
 @asynccontextmanager
-async def stuck(provider):
-    blocks = list(provider.chain.blocks)
+async def stuck(provider, back=0):
+    blocks = provider.chain.blocks[: provider.chain.head + 1 - back]
     provider.route = lambda body: [blocks] * (len(body) if isinstance(body, list) else 1)
     yield
     del provider.route
@@ -59,11 +65,12 @@ async def without_a_head(provider):
         (hanging, "no RPC endpoint is answering", False),
         (quoting_the_key, "no RPC endpoint is answering", True),
         (stuck, "head has stood at block", False),
+        (partial(stuck, back=10), "is below block", False),
         (without_a_head, "has not told its head", False),
     ],
 )
 async def test_a_faulty_provider_shows_until_it_recovers(tmp_path, fault, reason, errors):
-    chain = MockChain().mine(LOG)
+    chain = MockChain().mine(*[LOG] * 20)
     async with (
         MockNode(chain) as provider,
         mining(chain),
@@ -82,6 +89,19 @@ async def test_a_faulty_provider_shows_until_it_recovers(tmp_path, fault, reason
         await node.ready()
         await node.status(lambda now: now["head"]["number"] > status["head"]["number"])
         assert (await node.metrics())["rpc_up"] == [1]
+
+
+async def test_a_node_for_calls_that_is_down_shows_too(tmp_path):
+    chain = MockChain().mine(LOG)
+    async with MockNode(chain) as provider, MockNode(chain) as for_calls, mining(chain):
+        tables = source_table(provider, more=f'rpc = "{for_calls.url}"')
+        async with indexing(tmp_path, tables, PIPELINE + CALLING, stall_seconds=1) as node:
+            await node.ready()
+            async with refusing(for_calls):
+                await node.unready("no RPC endpoint is answering")
+                working = {one["name"]: one["working"] for one in (await node.status())["endpoints"]}
+                assert working == {provider.url[7:]: True, for_calls.url[7:]: False}
+            await node.ready()
 
 
 async def test_a_spare_keeps_the_node_ready(tmp_path):

@@ -42,6 +42,11 @@ async def test_the_time_left_allows_for_a_chain_that_grows(monkeypatch):
         (None, Figures(), "reading"),
         (7, Figures(blocks_per_second=1234.2), "block 7, 1,234 blocks/s"),
         (7, Figures(chain_head=9, target_block=7, lag_blocks=0), "block 7 of 7, chain at 9, caught up"),
+        (
+            7,
+            Figures(chain_head=7, target_block=7, lag_blocks=0, lag_seconds=45),
+            "block 7 of 7, no new block seen for 45 s",
+        ),
         (7, Figures(share_done=0.99999, seconds_left=7300), "block 7, 99.9%, 2 h 1 min left"),
     ],
 )

@@ -125,7 +125,7 @@ class Monitor:
             was_failing = False
             while True:
                 health = self.health()
-                if health.state == "failing" and not (was_failing or self._crash):
+                if health.state == "failing" and not (was_failing or self._is_ending):
                     was_failing = True
                     logger(__name__).warning("not ready", reasons=[one.in_full() for one in health.reasons])
                 elif health.is_ready and was_failing:
@@ -145,6 +145,11 @@ class Monitor:
     @property
     def run(self) -> Run | None:
         return self._attempt.run if self._attempt else None
+
+    @property
+    def _is_ending(self) -> bool:
+        is_closing = self.database is not None and self.database.engine.status.closing
+        return self._crash is not None or (is_closing and self._outage is None)
 
     def health(self) -> Health:
         progress = self._attempt.progress if self._attempt else self._of_database
