@@ -67,7 +67,7 @@ def test_the_readme():
     assert (done.stdout, done.stderr) == (output, "")
 
 
-@pytest.mark.parametrize("page", ["changing", "disk", "keys", "pipelines", "testing"])
+@pytest.mark.parametrize("page", ["changing", "disk", "keys", "other-indexers", "pipelines", "testing"])
 async def test_a_page(page, capsys):
     assert await run_page(page, capsys)
 
