@@ -20,7 +20,7 @@ from shardstore._model.values.value_types import NUMBER_TYPES
 from shardstore._node.health.progress import Figures, Progress, logging_progress
 from shardstore._pipeline.runner import Run, RunResult
 
-_BAR_WIDTH = 16
+_BAR_WIDTH = 12
 _QUIET_SECONDS = 30
 _TOP_KEYS = 3
 _VALUE_CHARACTERS = 48
