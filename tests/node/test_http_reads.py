@@ -2,14 +2,12 @@
 
 import json
 import random
-from contextlib import asynccontextmanager
 
 import pytest
 
 import shardstore
 from shardstore import Clock, Entity, Store, Window
 from shardstore._api.table import Table
-from shardstore._model.entities.declaration import ENTITIES_NOTE, entity_to_wire
 from shardstore._model.entities.rows import entity_rows
 from shardstore._node.http import answers, rows
 from support.blocks import commit
@@ -26,13 +24,6 @@ async def every_page(web, url, field, **parameters):
         pages.append((await web.get(pages[-1]["next"])).raise_for_status().json())
     assert all(len(page[field]) <= parameters.get("limit", 100) for page in pages)
     return [item for page in pages for item in page[field]]
-
-
-@asynccontextmanager
-async def with_entities(stores, entities, **settings):
-    async with web_node(stores, **settings) as node:
-        await node.engine.keep_note(ENTITIES_NOTE, list(map(entity_to_wire, entities)))
-        yield node
 
 
 @pytest.fixture
@@ -120,7 +111,7 @@ async def test_segments_equal_a_model(settings):
 
 
 async def test_a_level_or_a_row_costs_no_more_for_the_keys_below_it(keys_read):
-    async with with_entities([A], [Entity("pool", "p:{id}", columns={"n": "a"})]) as node:
+    async with web_node([A], entities=[Entity("pool", "p:{id}", columns={"n": "a"})]) as node:
         keys = [f"p:{pool}:{n}" for pool in range(10) for n in range(500)]
         await commit(node.db, 1, (0, "add_many", [*keys, "p:9"], 1))
         assert len(await every_page(node.web, "/v1/segments", "entries", store="a", prefix="p:")) == 11
@@ -146,7 +137,7 @@ async def test_rows_equal_a_model(monkeypatch):
     ]
     values = {name: {key: rng.randrange(99) for key in rng.sample(keys, 110)} for name in "ab"}
     values = {name: {key: str(value) for key, value in own.items()} for name, own in values.items()}
-    async with with_entities([A, B], entities) as node:
+    async with web_node([A, B], entities=entities) as node:
         await commit(node.db, 1, *[(0, "add", key, int(value)) for key, value in values["a"].items()])
         await commit(node.db, 2, *[(0, "set", *entry) for entry in values["b"].items()], store=B)
         await commit(node.db, 3, (0, "delete_prefix", "t:"))
@@ -165,7 +156,7 @@ async def test_rows_equal_a_model(monkeypatch):
 
 async def test_padded_integers_make_rows_unless_they_are_also_written_plain():
     entity = Entity("tick", "t:{n:int}", columns={"count": "a", "text": "b"})
-    async with with_entities([A, B], [entity]) as node:
+    async with web_node([A, B], entities=[entity]) as node:
         await commit(node.db, 1, (0, "add", "t:007", 1))
         assert (await node.web.get("/v1/rows?entity=tick")).json()["rows"] == [
             {"n": 7, "count": "1", "text": None}

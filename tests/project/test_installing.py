@@ -56,6 +56,9 @@ def check_installed(requirement, build, folder, **variables):
     )
     assert run("venv/bin/shardstore", "--version", cwd=folder).endswith(f"({build})\n")
     assert list(folder.glob("venv/lib/*/site-packages/shardstore/py.typed"))
+    (installed,) = folder.glob("venv/lib/*/site-packages")
+    page = list((ROOT / "shardstore/_node/http/page").rglob("*.*"))
+    assert page and all((installed / file.relative_to(ROOT)).is_file() for file in page)
     shutil.copy(ROOT / "examples" / "hourly_tokens.py", folder)
     write_transfers(folder / "logs.jsonl", blocks=30)
     arguments = ["hourly_tokens.py", "logs.jsonl", "--state", "state", "--workers", 1]

@@ -16,6 +16,9 @@ from shardstore._node.http import catalog, deltas, history, keys, periods, rows,
 from shardstore._node.http.guard import Handler, guarded, refusal
 from shardstore._node.http.health_routes import HealthRoutes
 from shardstore._node.http.metrics import Metrics
+from shardstore._node.http.openapi import DESCRIPTION
+from shardstore._node.http.openapi.paths import PATHS
+from shardstore._node.http.page_files import page_routes
 from shardstore._node.http.query import Query
 from shardstore._node.hub import Hub
 from shardstore.errors import UnavailableError
@@ -47,13 +50,15 @@ def application(hub: Hub, metrics: Metrics) -> ASGIApp:
     }
 
     def no_route(request: Request, error: Any) -> Response:
-        return refusal(error.status_code, "InputError", f"use GET with /healthz, {', '.join(with_token)}.")
+        return refusal(error.status_code, "InputError", f"use GET with /, {', '.join(PATHS)}.")
 
     routed = Starlette(
         routes=[
             Route("/healthz", routes.health),
             Route("/readyz", health.ready),
             *(Route(path, guarded(hub.access, *handling)) for path, handling in with_token.items()),
+            Route("/openapi.json", routes.description),
+            *page_routes(),
         ],
         exception_handlers=dict.fromkeys((404, 405), no_route),
     )
@@ -74,6 +79,9 @@ class _Routes:
         except UnavailableError:
             return JSONResponse({"status": "unavailable"}, 503)
         return JSONResponse({"status": "ok"})
+
+    async def description(self, request: Request) -> Response:
+        return JSONResponse(DESCRIPTION)
 
     async def metrics(self, request: Request) -> Response:
         try:
