@@ -1,0 +1,1 @@
+"""`scripts/demo --serve`: indexes a generated live chain, and serves the page."""
