@@ -98,6 +98,8 @@ def test_the_tutorial(tmp_path):
 
         reader.serve(serve[0])
         reader.follow(*rows)
+        (page,) = re.findall("Open <(.*?)>", PAGE)
+        reader.follow(f"curl {page}\n", "<title>")
         reader.interrupt("node")
 
         reader.run_chain(chain[0])
