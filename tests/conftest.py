@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,7 @@ import shardstore
 from benchmarks.release import RELEASE, extract_release
 from support.paths import ROOT
 from support.places import PLACES, local_cluster, opener
+from support.warm_starts import warm_starts
 
 
 def pytest_configure(config):
@@ -16,8 +18,18 @@ def pytest_configure(config):
         raise pytest.UsageError(f"expected the {wanted} build, but {shardstore.__file__} is {found}")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would search all that the tests import
+
+
 def pytest_report_header():
     return f"shardstore: {'compiled' if shardstore.COMPILED else 'interpreted'}, {shardstore.__file__}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_child_processes():
+    with warm_starts():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,6 @@
 
 import random
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import sink_indexers
@@ -11,6 +10,7 @@ from sink_targets import SqliteTarget, state_of
 
 import shardstore
 from support.anvil import Transfer, anvil
+from support.commands import COMMAND, environment
 from support.waiting import until
 
 # A reorg is how many blocks it drops and how many replace them; with fewer, the chain gets shorter.
@@ -24,9 +24,9 @@ LIVES = [
 
 @contextmanager
 def indexing(chain, state, targets, *options):
-    command = [sys.executable, "-m", "shardstore", "run", sink_indexers.__file__, chain.url, "--state", state]
+    command = [*COMMAND, "run", sink_indexers.__file__, chain.url, "--state", state]
     command += [f"--sink={target.url}" for target in targets]
-    with subprocess.Popen([*command, "--keep-closed", *options]) as process:
+    with subprocess.Popen([*command, "--keep-closed", *options], env=environment()) as process:
         try:
             yield process
         finally:

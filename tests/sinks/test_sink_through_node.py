@@ -2,7 +2,6 @@
 
 import asyncio
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ from sink_indexers import chain_up_to, expected, forking_blocks, found_in, pipel
 
 import shardstore
 from shardstore import UnavailableError, sinks
+from support.commands import COMMAND, environment
 from support.waiting import until
 
 CONFIG = """
@@ -32,8 +32,8 @@ async def node(tmp_path):
     with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
         address = f"unix://{folder}/node.sock"
         (tmp_path / "node.toml").write_text(CONFIG.format(address=address))
-        command = [sys.executable, "-m", "shardstore", "serve", tmp_path / "node.toml"]
-        with subprocess.Popen(command) as process:
+        command = [*COMMAND, "serve", tmp_path / "node.toml"]
+        with subprocess.Popen(command, env=environment()) as process:
             try:
                 await started(process, address)
                 yield process, address

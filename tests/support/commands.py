@@ -11,6 +11,7 @@ import psutil
 import shardstore
 from support.paths import ROOT
 from support.waiting import wait_until
+from support.warm_starts import is_template
 
 PYTHON = [sys.executable, "-P"]
 COMMAND = [*PYTHON, "-m", "shardstore"]
@@ -70,5 +71,5 @@ def wait_for_delivery(process):
 
 
 def children_running(module, parent=None):
-    children = psutil.Process(parent).children()
+    children = [child for child in psutil.Process(parent).children() if not is_template(child)]
     return [child for child in children if not is_gone(child) and module in " ".join(child.cmdline())]
