@@ -25,6 +25,12 @@ HOT_KEYS = ["a", "a:1", "a1:1", "h:0", "h:1:x", "d:1", "b"]
 keys = st.sampled_from(HOT_KEYS) | st.sampled_from(KEYS)
 ordinals = st.sampled_from(ORDINALS)
 stores = st.sampled_from(STORES)
+# Made once, since making a strategy costs more than drawing from it.
+prefixes = st.sampled_from(PREFIXES)
+values = {store.name: st.sampled_from(VALUES[store.name]) for store in STORES}
+verb_lists = {
+    store.name: st.lists(st.sampled_from(verbs_of(store)), min_size=1, max_size=10) for store in STORES
+}
 
 
 @st.composite
@@ -32,13 +38,8 @@ def store_work(draw):
     """A store, its writes, and whether to read through the writer and to seal."""
     store = draw(stores)
     writes = [
-        (
-            draw(ordinals),
-            verb,
-            draw(st.sampled_from(PREFIXES) if verb == "delete_prefix" else keys),
-            draw(st.sampled_from(VALUES[store.name])),
-        )
-        for verb in draw(st.lists(st.sampled_from(verbs_of(store)), min_size=1, max_size=10))
+        (draw(ordinals), verb, draw(prefixes if verb == "delete_prefix" else keys), draw(values[store.name]))
+        for verb in draw(verb_lists[store.name])
     ]
     return store, writes, draw(st.booleans()), draw(st.booleans())
 
@@ -212,7 +213,7 @@ class Contract(RuleBasedStateMachine):
         bounds=st.fixed_dictionaries(
             {},
             optional={
-                "prefix": st.sampled_from(PREFIXES),
+                "prefix": prefixes,
                 "start": keys,
                 "stop": keys,
                 "reverse": st.booleans(),

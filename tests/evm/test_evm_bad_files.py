@@ -214,7 +214,7 @@ def test_an_endless_record_is_refused(tmp_path, monkeypatch, start):
     monkeypatch.setattr(lines, "RECORD_BYTES_MAX", 2**21)
     monkeypatch.setattr(json_text, "RECORD_BYTES_MAX", 2**21)
     with pytest.raises(InputError, match="longer than 2 MiB"):
-        read(tmp_path, start + "1," * 2**21)
+        read(tmp_path, start + "1234567," * 2**19)
 
 
 def test_an_endless_block_is_refused(tmp_path, monkeypatch):

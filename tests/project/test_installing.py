@@ -39,45 +39,45 @@ def project(tmp_path):
     return folder
 
 
-def check_installed(requirement, build, folder, **variables):
-    """Only the declared dependencies are in the new environment."""
-    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        "venv",
-        "install",
-        "--no-compile",
-        requirement,
-        cwd=folder,
-        **variables,
-    )
-    assert run("venv/bin/shardstore", "--version", cwd=folder).endswith(f"({build})\n")
-    assert list(folder.glob("venv/lib/*/site-packages/shardstore/py.typed"))
-    (installed,) = folder.glob("venv/lib/*/site-packages")
+def pip(*arguments, cwd, **variables):
+    variables["PIP_COMPILE"] = "false"  # unlike the flag, this reaches the environment that it builds in
+    run(sys.executable, "-m", "pip", "--disable-pip-version-check", *arguments, cwd=cwd, **variables)
+
+
+def check_installed(requirement, build, venv, **variables):
+    (folder := venv.with_name(build)).mkdir()
+    pip("--python", venv, "install", requirement, cwd=folder, **variables)
+    program = venv / "bin" / "shardstore"
+    assert run(program, "--version", cwd=folder).endswith(f"({build})\n")
+    assert list(venv.glob("lib/*/site-packages/shardstore/py.typed"))
+    (installed,) = venv.glob("lib/*/site-packages")
     page = list((ROOT / "shardstore/_node/http/page").rglob("*.*"))
     assert page and all((installed / file.relative_to(ROOT)).is_file() for file in page)
     shutil.copy(ROOT / "examples" / "hourly_tokens.py", folder)
     write_transfers(folder / "logs.jsonl", blocks=30)
     arguments = ["hourly_tokens.py", "logs.jsonl", "--state", "state", "--workers", 1]
-    assert "30 blocks applied" in run("venv/bin/shardstore", "run", *arguments, cwd=folder)
-    run("venv/bin/shardstore", "init", "new", cwd=folder)
+    assert "30 blocks applied" in run(program, "run", *arguments, cwd=folder)
+    run(program, "init", "new", cwd=folder)
     arguments = ["new/indexer.py", "new/sample_logs.jsonl", "--state", "new/state"]
-    assert "24 blocks applied" in run("venv/bin/shardstore", "run", *arguments, cwd=folder)
+    assert "24 blocks applied" in run(program, "run", *arguments, cwd=folder)
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
-def test_a_wheel_is_compiled(project, tmp_path):
-    folder = Path(os.environ.get("TEST_WHEEL_FOLDER", tmp_path))
-    if folder == tmp_path:
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", project, cwd=tmp_path)
-    (wheel,) = folder.glob("shardstore-*.whl")
+def wheel_of(project):
+    folder = Path(os.environ.get("TEST_WHEEL_FOLDER", project.parent))
+    if folder == project.parent:
+        pip("wheel", "--no-deps", project, cwd=folder)
     assert not list(project.rglob("*.so")), "an extension beside the sources would shadow them"
+    (wheel,) = folder.glob("shardstore-*.whl")
+    return wheel
+
+
+def test_a_git_url_installs_without_a_compiler_and_a_wheel_is_compiled(project, tmp_path):
+    """They share one new environment, which gets only the declared dependencies."""
+    run(sys.executable, "-m", "venv", "--without-pip", venv := tmp_path / "venv", cwd=tmp_path)
+    check_installed(f"git+{project.as_uri()}", "interpreted", venv, CC="/no/such/compiler")
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler for the wheel")
+    wheel = wheel_of(project)
     shutil.rmtree(project)
-    check_installed(wheel, "compiled", tmp_path)
-
-
-def test_a_git_url_installs_without_a_compiler(project, tmp_path):
-    check_installed(f"git+{project.as_uri()}", "interpreted", tmp_path, CC="/no/such/compiler")
+    pip("--python", venv, "uninstall", "--yes", "shardstore", cwd=tmp_path)
+    check_installed(wheel, "compiled", venv)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks.__main__ import SECTIONS
+from benchmarks.__main__ import SECTIONS, main
 from benchmarks.release import RELEASE, extract_release
 from support.commands import environment, python
 from support.paths import EXAMPLES, shared
@@ -18,9 +18,9 @@ def test_the_demo(tmp_path):
 
 
 @pytest.mark.parametrize("section", SECTIONS)
-def test_a_section_of_the_benchmark(section, tmp_path):
+def test_a_section_of_the_benchmark(section, tmp_path, monkeypatch):
     """Each section exits with an error if its contenders end in different states."""
-    options = ["--scale", 0.005, "--rounds", 1, "--json", "figures.json"]
+    options = ["--scale", 0.002, "--rounds", 1, "--json", "figures.json"]
     if section == "files":
         options += ["--logs", shared("data/mainnet-51-blocks.logs.parquet")]
     if section == "peers":
@@ -29,7 +29,12 @@ def test_a_section_of_the_benchmark(section, tmp_path):
         if not extract_release(tmp_path / "release"):
             pytest.skip(f"this copy has no commit {RELEASE}")
         options += ["--release", "release"]
-    python("-m", "benchmarks", section, *options, cwd=tmp_path)
+    if section == "standard":
+        python("-m", "benchmarks", section, *options, cwd=tmp_path)
+    else:  # the program takes longer to start than most sections take to run
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("PYTHONPATH", environment()["PYTHONPATH"])
+        main([section, *map(str, options)], standalone_mode=False)
     figures = json.loads((tmp_path / "figures.json").read_text())
     assert any(figure["value"] > 0 for figure in figures)
     assert (tmp_path / "peers.png").exists() == (section == "peers")
