@@ -21,6 +21,7 @@ from support.commands import cli, environment, python
 from support.nodes import NodeProcess
 from support.paths import EXAMPLES, ROOT
 from support.transfers import write_transfers
+from support.waiting import until
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -91,7 +92,7 @@ async def test_the_model_and_its_mirror(capsys):
         task = asyncio.create_task(mirror(db, "s", copy))
         await commit(db, 2, (0, "add", "a", 1), store="s")
         await commit(db, 3, (0, "delete", "b"), store="s")
-        await asyncio.sleep(0.01)
+        await until(lambda: copy == {"a": 2})
     await task
     assert copy == {"a": 2}
 
