@@ -57,6 +57,7 @@ async def test_run_serves_the_api_and_waits_for_its_sink(tmp_path):
                 other.close()
                 assert await anyone.ready() == "live"
                 assert (await anyone.web.get("/metrics")).status_code == 401
+                assert "text/html" in (await anyone.web.get("/")).headers["content-type"]
                 await server.at(3)
                 assert await count_at(server) == "3"
                 assert (await server.metrics())["commit_seconds_count"] == 4

@@ -210,9 +210,11 @@ from shardstore import Clock, UnavailableError
 async def own(locations, history):
     if (HERE / "down").exists():
         raise UnavailableError("https://user:s3cretApiKey@provider.example/s3cretApiKey is down")
-    for number in range(1, 4):
+    for number in range(1, 2000):
         yield Clock(number), []
-    await asyncio.Event().wait()
+        await asyncio.sleep(0.05)
+        while (HERE / "quiet").exists():
+            await asyncio.sleep(0.05)
 
 pipeline.source = own
 """
@@ -238,3 +240,5 @@ async def test_a_source_of_ones_own_is_ready_once_the_run_waits_for_it(tmp_path)
         assert await node.unready("has more blocks waiting") == "catching_up"
         (tmp_path / "hold-3").unlink()
         assert await node.ready() == "live"
+        (tmp_path / "quiet").touch()
+        assert await node.unready("has given no block for") == "failing"

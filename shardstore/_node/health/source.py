@@ -86,7 +86,7 @@ class OwnSource:
     """A user's source tells of no head. A run has caught up with it while it mostly waits for it."""
 
     def __init__(self, patience: Patience) -> None:
-        self._window_seconds = patience.behind_seconds
+        self._patience = patience
         self._waited = 0.0
         self._asked_at: float | None = None
         self._samples = deque([(time.monotonic(), 0.0)])
@@ -106,12 +106,15 @@ class OwnSource:
 
     def reasons(self, figures: Figures) -> Iterator[Reason]:
         now, samples = time.monotonic(), self._samples
-        waited = self._waited + (0 if self._asked_at is None else now - self._asked_at)
+        waiting = 0 if self._asked_at is None else now - self._asked_at
+        waited = self._waited + waiting
         if now - samples[-1][0] > 0.1:
             samples.append((now, waited))
-        while len(samples) > 2 and samples[0][0] < now - self._window_seconds:
+        while len(samples) > 2 and samples[0][0] < now - self._patience.behind_seconds:
             samples.popleft()
-        if figures.position is None:
+        if waiting >= self._patience.stall_seconds:
+            yield Reason("failing", f"the source has given no block for {waiting:.0f} s")
+        elif figures.position is None:
             yield Reason("starting", "the source has given no block yet")
         elif figures.lag_blocks:
             yield Reason("catching_up", f"the index is {figures.lag_blocks:,} blocks behind")
