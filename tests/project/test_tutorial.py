@@ -32,7 +32,9 @@ class Reader:
         self.servers = {}
         self._stack = stack
         self._options = {"cwd": folder, "env": environment(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"), "text": True}
-        (folder / "session").touch()
+        (folder / "checkout").mkdir()
+        (folder / "checkout" / "examples").symlink_to(EXAMPLES)
+        (folder / "session").write_text("cd checkout")
 
     def _command(self, script):
         for shown, port in self.ports.items():
@@ -63,7 +65,7 @@ class Reader:
         self.start("node", script, 7421, r'"http": "tcp://127.0.0.1:(\d+)"')
 
     def run_chain(self, script):
-        script = f"cd ..; EXEC=exec; {script.replace('8545', '0').strip()} --block-seconds 0.5"
+        script = f"cd ../checkout; EXEC=exec; {script.replace('8545', '0').strip()} --block-seconds 0.5"
         self.start("chain", script, 8545, r"the chain is at http://127.0.0.1:(\d+)\n")
 
     def wait_for_log(self, text):
@@ -74,9 +76,11 @@ class Reader:
         assert self.servers[name].wait(30) == 0
 
     def follow(self, script, shown=""):
+        patterns = [f"^{re.escape(line).replace('…', '.*')}$" for line in shown.splitlines()]
+
         def is_as_shown():
             printed = self.run(script)
-            is_shown = all(part in printed for part in re.split("[\n…]", shown))
+            is_shown = all(re.search(pattern, printed, re.MULTILINE) for pattern in patterns)
             assert is_shown or script.startswith("curl"), printed
             return is_shown
 
@@ -86,7 +90,6 @@ class Reader:
 def test_the_tutorial(tmp_path):
     with anvil():
         pass  # the test is skipped where there is none
-    (tmp_path / "examples").symlink_to(EXAMPLES)
     install, *offline, serve, rows, chain, serve_live, ready, not_ready = STEPS
     assert "pip install" in install[0]
     with ExitStack() as stack:
@@ -99,7 +102,7 @@ def test_the_tutorial(tmp_path):
         reader.serve(serve[0])
         reader.follow(*rows)
         (page,) = re.findall("Open <(.*?)>", PAGE)
-        reader.follow(f"curl {page}\n", "<title>")
+        reader.follow(f"curl {page}\n", "…<title>…")
         reader.interrupt("node")
 
         reader.run_chain(chain[0])
