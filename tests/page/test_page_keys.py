@@ -158,6 +158,7 @@ async def test_a_windowed_key_over_its_periods(page):
 
 async def test_a_keys_history_is_whole_or_says_that_it_is_sampled(page):
     stores = [Store("s", "add", keep_history=True), Store("words", "set", "string", keep_history=True)]
+    stores.append(Store("extremes", "set", "bigdecimal", keep_history=True))
     async with web_node(stores, path="state") as node:
         for number in range(1, 601):
             async with node.db.block(Clock(number), wait=False) as block:
@@ -165,6 +166,8 @@ async def test_a_keys_history_is_whole_or_says_that_it_is_sampled(page):
                 if number in (1, 300, 550):
                     block["s"].add(0, "quiet", 10**40 if number == 1 else 1)
                     block["words"].set(0, "word", f"w{number}")
+                    block["extremes"].set(0, "tiny", Decimal(number).scaleb(-325))
+                    block["extremes"].set(0, "huge", number * 10**400)
         await node.db.drain()
         history, readout = region(page, "History"), page.locator(".readout p")
         await open_keys(page, node, store="s", key="busy")
@@ -181,5 +184,9 @@ async def test_a_keys_history_is_whole_or_says_that_it_is_sampled(page):
         await page.locator(".chart").press("Home")
         await expect(readout).to_have_text(["block 501", str(10**40 + 1)])
 
+        for key in ("tiny", "huge"):
+            await open_keys(page, node, store="extremes", key=key)
+            await expect(page.locator(".key")).to_have_text(key)
+            await expect(history.locator("tbody tr")).to_have_count(2)
         await open_keys(page, node, store="words", key="word")
         await expect(history.locator("td")).to_have_text(["block 550", "w550", "block 501", "w300"])

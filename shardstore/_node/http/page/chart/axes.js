@@ -8,6 +8,12 @@ function stepFor(span, count) {
 const multiples = (first, last, step) =>
   Array.from({ length: Math.max(0, last - first + 1) }, (_, at) => (first + at) * step);
 
+/** Near the ends of a double's range, an axis's steps would overflow or vanish. */
+export function canBeScaled(floats) {
+  const largest = Math.max(...floats.map(Math.abs));
+  return largest === 0 || (largest > 1e-280 && largest < 1e280);
+}
+
 /** About `count` marks with their labels. The first and the last enclose the range. */
 export function valueTicks(low, high, count) {
   if (!(high - low > 1e-12 * Math.abs(high))) {

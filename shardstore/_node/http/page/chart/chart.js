@@ -5,7 +5,7 @@ import { visible } from "../core/format.js";
 import { choice, table } from "../core/parts.js";
 import { redraw } from "../core/screen.js";
 import { briefValue, fullValue } from "../core/values.js";
-import { valueTicks, wholeTicks } from "./axes.js";
+import { canBeScaled, valueTicks, wholeTicks } from "./axes.js";
 import { MARKS } from "./marks.js";
 import { floatsFor, numbersOf, seriesOf } from "./series.js";
 
@@ -28,8 +28,7 @@ export function chart(state, { label, type, shape, from, to, points, tickOf, mar
   const numbers = exact.flatMap((own) => own ?? []);
   const { origin, toFloat } = floatsFor(numbers, shape === "bars");
   const floats = [...numbers.map(toFloat), ...(shape === "bars" ? [0] : [])];
-  if (!numbers.length || !floats.every((float) => Math.abs(float) < 1e300))
-    return listed(label, points, type);
+  if (!numbers.length || !canBeScaled(floats)) return listed(label, points, type);
 
   // Its panel is drawn before its data has come, so there is something to measure.
   const width = Math.max(240, (document.querySelector(".detail")?.clientWidth ?? 0) - 30);

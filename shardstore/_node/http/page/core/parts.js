@@ -14,7 +14,7 @@ export const tag = (text, tone) => html("span.tag", { class: tone }, text);
 
 /** `state` is from `loaded`. */
 export function whenLoaded(state, render) {
-  if (state.data) return render(state.data);
+  if (state.data) return contained(() => render(state.data));
   if (!state.error) return loading();
   return html(
     "div.empty",
@@ -22,6 +22,16 @@ export function whenLoaded(state, render) {
     html("strong", "This could not be loaded"),
     sentence(state.error.message),
   );
+}
+
+/** A value that one panel cannot draw must not freeze the others. */
+function contained(render) {
+  try {
+    return render();
+  } catch (error) {
+    reportError(error);
+    return empty("This could not be drawn", "The browser's console has the error.");
+  }
 }
 
 export function bar(share, tone) {
