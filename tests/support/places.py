@@ -8,21 +8,32 @@ from support.commands import environment
 from support.nodes import node_here
 
 PLACES = ["tasks", "disk", "cold", "processes", "cold processes", "client", "dask"]
+# A cluster lasts for the rest of the run, and watching itself would cost it an eighth of a core.
+_NO_MONITORS = {
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "1h",
+    "distributed.worker.profile.enabled": False,
+}
 
 
 @contextmanager
 def local_cluster():
+    import dask
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        env={"PYTHONPATH": environment()["PYTHONPATH"]},
-        silence_logs=50,
-    ) as cluster:
+    with dask.config.set(_NO_MONITORS):
+        cluster = LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            env={"PYTHONPATH": environment()["PYTHONPATH"]},
+            silence_logs=50,
+        )
+    with cluster:
         yield cluster
 
 
