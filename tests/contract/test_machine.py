@@ -23,24 +23,32 @@ from support.scenario import KEYS, ORDINALS, PREFIXES, STORES, VALUES, verbs_of
 
 HOT_KEYS = ["a", "a:1", "a1:1", "h:0", "h:1:x", "d:1", "b"]
 keys = st.sampled_from(HOT_KEYS) | st.sampled_from(KEYS)
-ordinals = st.sampled_from(ORDINALS)
 stores = st.sampled_from(STORES)
-# Made once, since making a strategy costs more than drawing from it.
 prefixes = st.sampled_from(PREFIXES)
-values = {store.name: st.sampled_from(VALUES[store.name]) for store in STORES}
-verb_lists = {
-    store.name: st.lists(st.sampled_from(verbs_of(store)), min_size=1, max_size=10) for store in STORES
-}
+# A write is drawn in one piece, since drawing its parts would take longer than the database does.
+drawn_writes = st.lists(st.binary(min_size=5, max_size=5), min_size=1, max_size=10)
+
+
+def write_of(store, drawn):
+    choices = iter(drawn)
+
+    def one_of(options):
+        return options[next(choices) % len(options)]
+
+    ordinal, verb, some_keys = one_of(ORDINALS), one_of(verbs_of(store)), one_of([HOT_KEYS, KEYS])
+    return (
+        ordinal,
+        verb,
+        one_of(PREFIXES if verb == "delete_prefix" else some_keys),
+        one_of(VALUES[store.name]),
+    )
 
 
 @st.composite
 def store_work(draw):
     """A store, its writes, and whether to read through the writer and to seal."""
     store = draw(stores)
-    writes = [
-        (draw(ordinals), verb, draw(prefixes if verb == "delete_prefix" else keys), draw(values[store.name]))
-        for verb in draw(verb_lists[store.name])
-    ]
+    writes = [write_of(store, drawn) for drawn in draw(drawn_writes)]
     return store, writes, draw(st.booleans()), draw(st.booleans())
 
 

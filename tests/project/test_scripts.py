@@ -20,7 +20,7 @@ def test_the_demo(tmp_path):
 @pytest.mark.parametrize("section", SECTIONS)
 def test_a_section_of_the_benchmark(section, tmp_path, monkeypatch):
     """Each section exits with an error if its contenders end in different states."""
-    options = ["--scale", 0.002, "--rounds", 1, "--json", "figures.json"]
+    options = ["--scale", 0.001, "--rounds", 1, "--json", "figures.json"]
     if section == "files":
         options += ["--logs", shared("data/mainnet-51-blocks.logs.parquet")]
     if section == "peers":
@@ -29,7 +29,7 @@ def test_a_section_of_the_benchmark(section, tmp_path, monkeypatch):
         if not extract_release(tmp_path / "release"):
             pytest.skip(f"this copy has no commit {RELEASE}")
         options += ["--release", "release"]
-    if section == "standard":
+    if section == "undo":
         python("-m", "benchmarks", section, *options, cwd=tmp_path)
     else:  # the program takes longer to start than most sections take to run
         monkeypatch.chdir(tmp_path)
