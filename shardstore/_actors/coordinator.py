@@ -88,6 +88,9 @@ class Coordinator:
         if self._recorder is not None:
             self._recorder.hurry(job)
 
+    def lend_memory(self, size: int) -> None:
+        self.shards.lend_memory(size)
+
     # From the shards and the journal.
 
     def applied(self, job: Job) -> None:

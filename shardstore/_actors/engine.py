@@ -38,6 +38,7 @@ class Layout(NamedTuple):
     shards: int
     resized: Resized
     closed_floors: Resized = MappingProxyType({})
+    memory_bytes: int | None = None
 
 
 class Engine:

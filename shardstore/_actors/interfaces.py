@@ -63,6 +63,9 @@ class Backend(Protocol):
     def hurry(self, job: Job) -> None:
         """Someone waits for this job, so do not hold it back to share a sync."""
 
+    def lend_memory(self, size: int) -> None:
+        """That much of the memory budget is now in use elsewhere."""
+
     async def pin(self, block: int | None) -> Pin: ...
 
     def feed(self, stores: list[int], after: str | None) -> Feed: ...
@@ -140,6 +143,8 @@ class Shards(Protocol):
         """As published, by store and shard."""
 
     def mailbox_depths(self) -> list[int]: ...
+
+    def lend_memory(self, size: int) -> None: ...
 
 
 def view_closed() -> HistoryError:

@@ -82,6 +82,9 @@ class LocalShards:
     def mailbox_depths(self) -> list[int]:
         return [0] * self._count
 
+    def lend_memory(self, size: int) -> None:
+        """Without a folder, no key can leave."""
+
     def _fits(self, job: BlockJob, store: int, schema: Schema, listener: Listener) -> bool:
         size = self.group.maps[store].size
         if schema.max_bytes is None or size <= schema.max_bytes:

@@ -127,7 +127,9 @@ async def _started_shards(
 async def _in_memory(
     stack: AsyncExitStack, options: Options, status: Status, epoch: str, observe_commit: CommitObserver | None
 ) -> Running:
-    layout = Layout(options.catalog, schemas_of(options.catalog.stores), options.shards, {})
+    layout = Layout(
+        options.catalog, schemas_of(options.catalog.stores), options.shards, {}, {}, options.memory_bytes
+    )
     shards = await _started_shards(stack, options, layout.schemas, status, None)
     history = History(Chain(), 0, position_text(epoch, 0), Archive(layout.schemas, {}, -1, {}))
     undo_blocks = DEFAULT_UNDO_BLOCKS if options.undo_blocks is None else options.undo_blocks
@@ -164,7 +166,7 @@ async def _in_folder(
     shards.publish(history.seq, history.trim(settings.undo_blocks))
     writer = await folder.start_writing(settings, recovered.groups)
     journal = Journal(folder, writer, settings, recovered.weight, shards, status, schemas, epoch)
-    layout = Layout(catalog, schemas, options.shards, settings.resized(), settings.closed_floors())
+    layout = Layout(catalog, schemas, options.shards, settings.resized(), settings.closed_floors(), budget)
     database = _assembled(
         layout, history, shards, backing, status, settings.undo_blocks, epoch, journal, observe_commit
     )

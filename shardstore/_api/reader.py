@@ -30,6 +30,7 @@ class Reader(Generic[V]):
     _lookup: Lookup
     _present: Presenter | None
     _job: BlockJob
+    _reads: int
 
     @property
     def deltas(self) -> Deltas[V]:
@@ -50,6 +51,7 @@ class Reader(Generic[V]):
     async def get_last(self, key: str, *, default: D) -> V | D: ...
     async def get_last(self, key: str, *, default: Any = None) -> Any:
         """The value after the block."""
+        self._reads += 1  # type: ignore[misc]
         value = self._lookup(key)
         if value is ELSEWHERE or not self._job.is_open:
             (value,) = await self._read(ORDINAL_MAX, [key])
@@ -61,9 +63,11 @@ class Reader(Generic[V]):
     async def get_at(self, ordinal: int, key: str, *, default: D) -> V | D: ...
     async def get_at(self, ordinal: int, key: str, *, default: Any = None) -> Any:
         """The value once all writes up to and including `ordinal` are applied."""
+        self._reads += 1  # type: ignore[misc]
         value = self._changes.value_at(ordinal, key)
         if value is ELSEWHERE:
-            value = self._lookup(key)
+            self._reads += 1  # type: ignore[misc]
+        value = self._lookup(key)
         if value is ELSEWHERE or not self._job.is_open:
             (value,) = await self._read(ordinal, [key])
         return default if value is None else value if self._present is None else self._present(value)
@@ -91,11 +95,13 @@ class Reader(Generic[V]):
     ) -> list[Any]:
         """`get_at` for each key, or `get_last` without an ordinal. Remote shards are asked once for all."""
         values = await self._read(ORDINAL_MAX if ordinal is None else ordinal_to_read(ordinal), keys)
+        self._reads += len(values)  # type: ignore[misc]
         return presented(self._present, values, default)
 
     # In these, no ordinal means before the block.
 
     async def _stored(self, ordinal: int | None, key: str) -> object:
+        self._reads += 1  # type: ignore[misc]
         value = self._at_hand(ordinal, key)
         if value is ELSEWHERE or not self._job.is_open:
             (value,) = await self._read(ordinal, [key])

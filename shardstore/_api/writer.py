@@ -36,6 +36,7 @@ class Writer(Generic[V]):
     _block: OpenBlock
     _schema: Schema
     _batch: Batch
+    _reads: int
 
     def set(self, ordinal: int, key: str, value: V | int) -> None:
         """Replace the value. For the policies `set` and `set_sum`."""
@@ -101,6 +102,7 @@ class Writer(Generic[V]):
         """The value after all earlier blocks, queued ones too, and this block's writes so far."""
         if type(key) is not str or not key.isascii():
             key = key_to_read(self._schema, key)
+        self._reads += 1  # type: ignore[misc]
         value, present = await self._block.read_through(self._schema.index, key), self._schema.present
         return default if value is None else value if present is None else present(value)
 

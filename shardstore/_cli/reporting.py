@@ -7,7 +7,6 @@ from collections.abc import MutableMapping
 from typing import Any
 
 from shardstore._cli.terminal import printable, printable_lines
-from shardstore._pipeline.failures import WorkerTraceback
 from shardstore._pipeline.tracebacks import is_from_users_code, users_line, users_traceback
 from shardstore.errors import ShardstoreError
 
@@ -19,12 +18,9 @@ def error_report(error: Exception) -> str:
 def explanation(error: Exception) -> str | None:
     """`None` for a fault of ours, whose traceback someone will want to see."""
     notes = getattr(error, "__notes__", [])
-    remote = error.__cause__ if isinstance(error.__cause__, WorkerTraceback) else None
     if isinstance(error, ShardstoreError):
-        line = users_line(error) if remote is None else remote.line
+        line = users_line(error)
         return "\n".join(printable(str(part)) for part in [f"error: {error}", *notes, line]).rstrip()
-    if remote is not None:
-        return printable_lines(f"error: a handler failed {remote}".rstrip())
     if is_from_users_code(error):
         return printable_lines(f"error: the pipeline's code failed.\n{users_traceback(error)}".rstrip())
     if isinstance(error, OSError):

@@ -25,6 +25,7 @@ from shardstore._cli.running import Interruption, run_async
 from shardstore._cli.source_flags import source_flags, source_options
 from shardstore._cli.terminal import say
 from shardstore._core.shards.routing import SHARDS_MAX
+from shardstore._model.sources import FileSource
 from shardstore._node.outputs import Opener, SinkPlan, ending_quietly_if_stopped, feeding, waiting_out_outages
 from shardstore._pipeline.change.rebuilding import Rebuild
 from shardstore._pipeline.loading import load_pipeline
@@ -44,6 +45,7 @@ class _Options:
     memory_bytes: int | None
     workers: int
     cluster: str | None
+    profile: bool
     deltas: str | None
     new_items: bool
     rebuild: bool
@@ -63,8 +65,9 @@ class _Options:
 )
 @click.option("--undo-blocks", type=_count, help="The deepest reorg. Default: the folder's, or 128.")
 @memory_option
-@click.option("--workers", type=_count, default=0, help="Processes that parse files and run handlers ahead.")
+@click.option("--workers", type=_count, default=0, help="Processes that parse files and run handlers.")
 @click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler, whose workers do that instead.")
+@click.option("--profile", is_flag=True, help="End with each module's time, writes and reads.")
 @source_flags
 @click.option("--deltas", metavar="FILE|-", help="Write every delta as JSON Lines, and resume exactly.")
 @new_items_option
@@ -164,6 +167,7 @@ async def _run(
             outputs.append(open_deltas(options.deltas, db, options.state, options.new_items))
         on_event = await stack.enter_async_context(feeding(outputs))
         run = plan.prepare(db, client or options.workers, on_event)
+        run.profile.is_exact = options.profile
         interruption.then(run.stop)
         source = await stack.enter_async_context(plan.open(db))
         started = time.perf_counter()
@@ -173,6 +177,10 @@ async def _run(
             attendant.finished()
         console = Console(stderr=options.deltas == "-", highlight=False)
         await print_summary(console, db, result, time.perf_counter() - started)
+        if options.profile:
+            from shardstore._cli.profile_report import print_profile
+
+            print_profile(console, run, reads_files=isinstance(source, FileSource))
         if not (result.applied or interruption.signal):
             _warn_of_old_blocks(db, run.last_skipped)
     return interruption.signal

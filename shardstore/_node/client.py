@@ -123,6 +123,9 @@ class Client:
         self.reads.at_tip.clear()
         self._write(job, ("undo", job.to), partial(self._on_undone, job))
 
+    def lend_memory(self, size: int) -> None:
+        """The node's budget is its own."""
+
     def hurry(self, job: Job) -> None:
         self._hurry()
 

@@ -1,7 +1,7 @@
 """How a handler is called: what it is given, what it may return, and what its errors say."""
 
 import decimal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CoroutineType
 from typing import Any, NoReturn
 
@@ -44,21 +44,12 @@ def by_position(step: Step) -> Callable[..., Any]:
     return lambda *given: function(*given[:count], **dict(zip(step.by_keyword, given[count:], strict=True)))
 
 
-def call(step: Step, clock: Clock, inputs: Inputs) -> object:
-    """One call of a `def` handler, outside a plan."""
+async def call(step: Step, clock: Clock, inputs: Inputs) -> object:
+    """One call of a handler, outside a plan."""
     try:
         with decimal.localcontext(FOR_HANDLERS):
-            return checked_result(step, by_position(step)(*[inputs[name] for name in step.inputs]))
-    except Exception as error:
-        note_place(error, step, clock)
-        raise
-
-
-async def call_async(step: Step, clock: Clock, inputs: Inputs) -> object:
-    """One call of an `async def` handler, outside a plan."""
-    try:
-        with decimal.localcontext(FOR_HANDLERS):
-            return checked_result(step, await by_position(step)(*[inputs[name] for name in step.inputs]))
+            result = by_position(step)(*[inputs[name] for name in step.inputs])
+            return checked_result(step, await result if step.is_async else result)
     except Exception as error:
         note_place(error, step, clock)
         raise
@@ -75,3 +66,8 @@ def checked_result(step: Step, result: object) -> object:
 
 def note_place(error: Exception, step: Step, clock: Clock) -> None:
     error.add_note(f"In module {step.module.name!r}, at block {clock.number}.")
+
+
+def module_that_raised(error: BaseException, names: Iterable[str]) -> str | None:
+    notes = "".join(map(str, getattr(error, "__notes__", ())))
+    return next((name for name in names if f"In module {name!r}, at block" in notes), None)

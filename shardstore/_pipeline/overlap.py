@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from shardstore._model.clock import Clock
 from shardstore._omissions import OF_THIS_BLOCK
-from shardstore._pipeline.calling import call, call_async
+from shardstore._pipeline.calling import call
 from shardstore._pipeline.graph import CHAIN, Step
-from shardstore._pipeline.sources import Ahead, Drawn
-from shardstore._pipeline.tally import NOTING
+from shardstore._pipeline.profile import Profile, Timed
+from shardstore._pipeline.sources import NOTHING_AHEAD, Ahead, Drawn
 from shardstore._system.owner import outlast
 from shardstore._system.wakeup import Wakeup
 
@@ -22,7 +22,6 @@ EVENTS_AHEAD_MAX = 32_768
 
 class _Started(NamedTuple):
     drawn: Drawn
-    chain: object
     event_count: int
     ahead: "asyncio.Task[Ahead] | None"
 
@@ -30,7 +29,12 @@ class _Started(NamedTuple):
 class Overlap:
     """The source's first blocks, up to `head`, are likely to be skipped, so they are left to their turn."""
 
-    def __init__(self, steps: list[Step], chain_at: Callable[[Clock], object], head: int) -> None:
+    def __init__(
+        self, steps: list[Step], chain_at: Callable[[Clock], object], head: int, profile: Profile
+    ) -> None:
+        self._profile = profile
+        self._names = frozenset(step.module.name for step in steps)
+        self._needs = {name for step in steps for name in step.inputs}
         self._head = head
         self._steps = steps
         self._chain_at = chain_at
@@ -38,7 +42,7 @@ class Overlap:
         self._event_count = 0
         self._changed = Wakeup()
 
-    async def over(self, blocks: AsyncGenerator[Drawn]) -> AsyncGenerator[tuple[Drawn, object]]:
+    async def over(self, blocks: AsyncGenerator[Drawn]) -> AsyncGenerator[Drawn]:
         """Each block with its `chain`. The maps' results or error are in its `ahead`."""
         producer = asyncio.create_task(self._produce(blocks), name="shardstore overlap")
         producer.add_done_callback(lambda _: self._changed.fire())
@@ -47,12 +51,12 @@ class Overlap:
                 if not self._started:
                     await self._changed.wait()
                     continue
-                drawn, chain, event_count, ahead = self._started[0]
+                drawn, event_count, ahead = self._started[0]
                 if ahead is not None:
                     if not ahead.done():
                         await asyncio.wait([ahead])
                     drawn = drawn._replace(ahead=ahead.result())
-                yield drawn, chain
+                yield drawn
                 self._started.popleft()
                 self._event_count -= event_count
                 self._changed.fire()
@@ -69,7 +73,7 @@ class Overlap:
     async def _produce(self, blocks: AsyncGenerator[Drawn]) -> None:
         async with aclosing(blocks):
             async for drawn in blocks:
-                self._start(drawn if drawn.ahead else drawn._replace(events=_detached(drawn.events)))
+                self._start(drawn)
                 if drawn.blocking:  # drawing the next block would hold up the loop, and so this block
                     while self._started:
                         await self._changed.wait()
@@ -81,32 +85,36 @@ class Overlap:
         return max(len(self._started) / BLOCKS_AHEAD_MAX, self._event_count / EVENTS_AHEAD_MAX)
 
     def _start(self, drawn: Drawn) -> None:
-        chain = self._chain_at(drawn.clock)
-        event_count = len(drawn.events) if isinstance(drawn.events, Sized) else 1
+        ahead = drawn.ahead
+        if ahead is NOTHING_AHEAD:
+            events = _detached(drawn.events)
+        else:
+            ahead = ahead._replace(results=ahead.inputs(self._needs))
+            events = ahead.results.get("events")
+        drawn = Drawn(drawn.clock, events, drawn.blocking, ahead, self._chain_at(drawn.clock))
+        event_count = len(events) if isinstance(events, Sized) else 1
         task = None
         if drawn.clock.number > self._head:
             self._head = -1
-            task = asyncio.create_task(self._run_maps(drawn, chain), name="shardstore map")
-        self._started.append(_Started(drawn, chain, event_count, task))
+            task = asyncio.create_task(self._run_maps(drawn), name="shardstore map")
+        self._started.append(_Started(drawn, event_count, task))
         self._event_count += event_count
         self._changed.fire()
 
-    async def _run_maps(self, drawn: Drawn, chain: object) -> Ahead:
-        ahead = drawn.ahead or Ahead({}, {}, None)
-        if ahead.error is not None:
-            return ahead
-        inputs = {"clock": drawn.clock, "events": drawn.events, CHAIN: chain, **ahead.results}
-        OF_THIS_BLOCK.set(inputs.setdefault(NOTING.module.name, []))
+    async def _run_maps(self, drawn: Drawn) -> Ahead:
+        done, given, parcels, omissions, _ = drawn.ahead
+        results, noted = dict(given), list(omissions)
+        inputs = {"clock": drawn.clock, "events": drawn.events, CHAIN: drawn.chain, **given}
+        OF_THIS_BLOCK.set(noted)
         try:
             for step in self._steps:
-                inputs[step.module.name] = (
-                    await call_async(step, drawn.clock, inputs)
-                    if step.is_async
-                    else call(step, drawn.clock, inputs)
-                )
+                if (name := step.module.name) not in done:
+                    inputs[name] = results[name] = await Timed(
+                        call(step, drawn.clock, inputs), self._profile, name
+                    )
         except Exception as error:
-            return Ahead(inputs, {}, error)
-        return Ahead(inputs, ahead.batches, None)
+            return Ahead(done, {}, {}, noted, error)
+        return Ahead(done | self._names if done else self._names, results, parcels, noted)
 
 
 def _detached(events: Any) -> Any:

@@ -1,9 +1,11 @@
 """One run of a pipeline over a source."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -11,19 +13,32 @@ from shardstore._actors.open_block import OpenBlock
 from shardstore._actors.startup import is_dask_client
 from shardstore._api.database import Database, engine_of
 from shardstore._core.blocks.jobs import BlockJob, Job
-from shardstore._core.wire.batches import batch_from_wire
+from shardstore._core.structures import Batch
+from shardstore._core.wire.batches import RECEIVED
 from shardstore._model.checks import shown, whole_number
 from shardstore._model.clock import Clock
 from shardstore._model.entities.declaration import ENTITIES_NOTE, Entity
 from shardstore._model.entities.recording import entities_note
-from shardstore._model.values.codec import unpack
 from shardstore._pipeline.calling import Inputs
 from shardstore._pipeline.courier import Courier, OnEvent
-from shardstore._pipeline.graph import Step, split_early
-from shardstore._pipeline.plan import planned
-from shardstore._pipeline.sources import Ahead, Drawn, Source, blocks_of, check_source, tallied
+from shardstore._pipeline.graph import CHAIN, Step, split_early
+from shardstore._pipeline.plan import Plan, planned
+from shardstore._pipeline.profile import SAMPLED_ONE_IN, Profile
+from shardstore._pipeline.sources import (
+    NOTHING_AHEAD,
+    Ahead,
+    Drawn,
+    Foreseen,
+    Source,
+    blocks_of,
+    check_source,
+)
+from shardstore._pipeline.tally import Tally, tallying
 from shardstore._system.owner import outlast
 from shardstore.errors import DuplicateBlockError, ForkError, InputError
+
+if TYPE_CHECKING:
+    from shardstore._pipeline.workers.sharing import Sharing
 
 WORKERS_MAX = 1024
 _SKIPS_BETWEEN_YIELDS = 64
@@ -39,6 +54,8 @@ class RunResult:
 
 
 class Run:
+    _tally: Tally  # while it is fed
+
     def __init__(self, steps: list[Step], db: Database, workers: object, on_event: OnEvent | None) -> None:
         if not isinstance(db, Database):
             raise InputError(f"run needs an open database, not {shown(db)}. Use `async with ... as db`.")
@@ -47,15 +64,18 @@ class Run:
         self.entities: tuple[Entity, ...] | None = None  # to record in the folder
         self.cut: Callable[[AsyncGenerator[Drawn]], AsyncGenerator[Drawn]] = lambda blocks: blocks
         self._engine = engine_of(db)
-        self._early, self._late = split_early(steps)
+        early, late = split_early(steps)
+        self.steps = early + late  # in the order that they run
+        self.profile = Profile(step.module.name for step in steps)
+        self.sharing: Sharing | None = None
         self._schemas = {
             step.module.name: self._engine.schema(step.module.store)
             for step in steps
             if step.module.store is not None
         }
-        # In the same order as with workers, so that the same module fails first.
-        self._whole_plan = planned(self._early + self._late, self._schemas)
-        self._late_plan = planned(self._late, self._schemas)
+        self._last_steps: list[Step] = []
+        self._plans: dict[tuple[frozenset[str], bool, bool], Plan] = {}
+        self._blocks_until_timed = 0
         self._last_job: Job | None = None
         self._trouble: Exception | None = None
         self._workers = (
@@ -122,60 +142,120 @@ class Run:
 
     async def _feed(self, source: Source) -> None:
         async with AsyncExitStack() as stack:
-            blocks = await stack.enter_async_context(aclosing(tallied(self.cut(self._blocks(source)))))
+            self._tally = stack.enter_context(tallying())
+            if self._workers != 0:
+                from shardstore._pipeline.workers.sharing import Sharing
+
+                self.sharing = Sharing(
+                    self.steps,
+                    self._schemas,
+                    self._engine,
+                    self._workers,
+                    self.profile,
+                    self._apply,
+                    self.stop,
+                )
+                stack.push_async_callback(self.sharing.close)
+            blocks = self.cut(self._blocks(source))
+            if self.profile.is_exact:
+                blocks = self.profile.timing_source(blocks)
+            await stack.enter_async_context(aclosing(blocks))
             with self._feeding:
-                async for drawn in blocks:
-                    if self._feeding.cancel_called:
-                        break
-                    await self._apply(drawn)
-                    if drawn.blocking:
-                        await self._engine.drain()
+                try:
+                    await self._take_all(blocks)
+                except Exception:
+                    await self._catch_up()  # the source's error comes in its turn
+                    raise
+                await self._catch_up()
+
+    async def _take_all(self, blocks: AsyncGenerator[Drawn]) -> None:
+        take = self._apply if self.sharing is None else self.sharing.take
+        async for drawn in blocks:
+            if self._feeding.cancel_called:
+                break
+            await take(drawn)
+            if drawn.blocking:
+                await self._catch_up()
+                await self._engine.drain()
+
+    async def _catch_up(self) -> None:
+        """Waits until the blocks that are with workers have had their turn."""
+        if self.sharing is not None:
+            await self.sharing.catch_up()
 
     def _blocks(self, source: Source) -> AsyncGenerator[Drawn]:
-        if self._workers == 0:
-            return blocks_of(source)
-        from shardstore._pipeline.look_ahead import draw_ahead
-        from shardstore._pipeline.worker import Assignment
+        return blocks_of(source) if self.sharing is None else self.sharing.blocks_of(source)
 
-        history = self._engine.published.chain.links
-        assignment = Assignment(
-            steps=self._early,
-            indexes={name: schema.index for name, schema in self._schemas.items()},
-            exports={name for step in self._late for name in step.inputs},
-            skip_below=history[0].number if history else 0,
-        )
-        return draw_ahead(source, assignment, self._workers)
-
-    async def _apply(self, drawn: Drawn) -> None:
-        engine = self._engine
+    async def _apply(self, drawn: Drawn, foreseen: Foreseen | None = None) -> BlockJob | None:
+        """A block's turn. Returns its job, unless it was left out."""
+        profile, tally = self.profile, self._tally
+        started = time.perf_counter() if profile.is_exact else 0.0
+        ahead = drawn.ahead
         try:
-            job = await self._begin(drawn.clock)
-        except DuplicateBlockError:
-            self.skipped += 1
-            self.last_skipped = drawn.clock.number
-            if self.skipped % _SKIPS_BETWEEN_YIELDS == 0:
-                await asyncio.sleep(0)
-            return
-        except ForkError as fork:
-            job = await self._begin_branch(drawn.clock, fork)
-        if job is None:
-            return
-        block = OpenBlock(engine, job)
-        try:
-            inputs = {"clock": drawn.clock, "events": drawn.events}
-            if drawn.ahead is None:
-                await self._whole_plan(block, inputs)
-            else:
-                self._adopt(block, inputs, drawn.ahead)
-                await self._late_plan(block, inputs)
-        except BaseException:
-            block.abandon()
-            raise
-        block.submit(left_by=self._task)
-        self.applied += 1
-        self._expect(job)
-        if engine.should_yield(job):
+            try:
+                job = await self._begin(drawn.clock)
+            except DuplicateBlockError:
+                await self._skip(drawn.clock)
+                return None
+            except ForkError as fork:
+                job = await self._begin_branch(drawn.clock, fork)
+            if job is None:
+                return None
+            if foreseen is not None and foreseen.seq == job.seq:
+                ahead = foreseen.ahead
+            block = OpenBlock(self._engine, job)
+            try:
+                inputs = {"clock": drawn.clock, "events": drawn.events, CHAIN: drawn.chain}
+                self._blocks_until_timed -= 1
+                if self._blocks_until_timed < 0 or started or profile.watcher:
+                    await self._run_timed(block, inputs, ahead)
+                else:
+                    await self._plan_for(block, inputs, ahead, False).run(block, inputs)
+            except BaseException:
+                block.abandon()
+                raise
+            block.submit(left_by=self._task)
+            self.applied += 1
+            self._expect(job)
+        finally:
+            if tally.noted or ahead.omissions:
+                tally.noted += ahead.omissions
+                tally.count(drawn.clock.number)
+            if started:
+                profile.turn_seconds += time.perf_counter() - started
+        if self._engine.should_yield(job):
             await asyncio.sleep(0)
+        return job
+
+    async def _skip(self, clock: Clock) -> None:
+        self.skipped += 1
+        self.last_skipped = clock.number
+        if self.skipped % _SKIPS_BETWEEN_YIELDS == 0:
+            await asyncio.sleep(0)
+
+    async def _run_timed(self, block: OpenBlock, inputs: Inputs, ahead: Ahead) -> None:
+        profile = self.profile
+        self._blocks_until_timed = SAMPLED_ONE_IN - 1
+        await self._plan_for(block, inputs, ahead, True).run(block, inputs)
+        if profile.watcher is not None:
+            profile.watcher(ahead, inputs)
+
+    def _plan_for(self, block: OpenBlock, inputs: Inputs, ahead: Ahead, is_timed: bool) -> Plan:
+        """Of the modules that are still to run. What the others made goes into the block and the inputs."""
+        kind = ahead.done, is_timed, self.profile.watcher is not None
+        plan = self._plans.get(kind)
+        if plan is None:
+            costs = self.profile.costs if is_timed else {}
+            steps = self.steps + self._last_steps
+            plan = self._plans[kind] = planned(steps, self._schemas, ahead.done, costs, costs, kind[2])
+        if ahead is not NOTHING_AHEAD:
+            if ahead.error is not None:
+                raise ahead.error
+            inputs.update(ahead.inputs(plan.given))
+            for name, parcel in ahead.parcels.items():
+                if (schema := self._schemas.get(name)) is not None:
+                    block.buffers[schema.index] = Batch.unpacked(schema, block.number, parcel, RECEIVED)
+        return plan
 
     async def _begin(self, clock: Clock) -> BlockJob | None:
         """`None` if `on_event` has failed: one more event could push out the one that it must resume from."""
@@ -201,13 +281,3 @@ class Run:
         self._last_job = job
         if self._courier is not None:
             self._courier.expect(job)
-
-    def _adopt(self, block: OpenBlock, inputs: Inputs, ahead: Ahead) -> None:
-        """Takes what a worker made of the block."""
-        if ahead.error is not None:
-            raise ahead.error
-        inputs.update(ahead.results)
-        for store, packed in ahead.batches.items():
-            block.adopt(
-                store, batch_from_wire(unpack(packed), self._engine.layout.schemas[store], block.number)
-            )

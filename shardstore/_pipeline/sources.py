@@ -1,17 +1,17 @@
 """Draws blocks from a source of either kind."""
 
 import inspect
+import pickle
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardstore._api.database import Database, engine_of
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
 from shardstore._model.sources import ResumingSource
+from shardstore._omissions import Omission
 from shardstore._pipeline.calling import reusable
-from shardstore._pipeline.tally import NOTING, tallying
 from shardstore.errors import InputError
 
 Source = Iterable[tuple[Clock, Any]] | AsyncIterable[tuple[Clock, Any]]
@@ -21,11 +21,29 @@ _LIVE_SECONDS = 0.1
 
 
 class Ahead(NamedTuple):
-    """What a worker made of a block: the results that later modules need and packed batches, or an error."""
+    """What the modules that are `done` made of a block before its turn, or the `error` of one of them.
 
-    results: dict[str, Any]
-    batches: dict[int, bytes]
-    error: BaseException | None
+    A map's result is in `results`, or pickled in `parcels`, where the events may be too. A store module's
+    parcel is its packed batch; it has none if it wrote nothing.
+    """
+
+    done: frozenset[str]
+    results: Mapping[str, Any]
+    parcels: Mapping[str, bytes]
+    omissions: Sequence[Omission] = ()
+    error: BaseException | None = None
+
+    def inputs(self, names: Iterable[str]) -> dict[str, Any]:
+        """Those of these results that it has."""
+        results, parcels = self.results, self.parcels
+        return {
+            name: results[name] if name in results else pickle.loads(parcels[name])
+            for name in names
+            if name in results or name in parcels
+        }
+
+
+NOTHING_AHEAD = Ahead(frozenset(), {}, {})
 
 
 class Drawn(NamedTuple):
@@ -34,7 +52,15 @@ class Drawn(NamedTuple):
     clock: Clock
     events: Any
     blocking: bool = False
-    ahead: Ahead | None = None
+    ahead: Ahead = NOTHING_AHEAD
+    chain: object = None
+
+
+class Foreseen(NamedTuple):
+    """What workers made of a block. It holds only if the block becomes job number `seq`."""
+
+    seq: int
+    ahead: Ahead
 
 
 def takes_option(maker: SourceMaker, name: str) -> bool:
@@ -99,20 +125,6 @@ def checked_pair(item: Any) -> tuple[Clock, Any]:
     return item[0], reusable(item[1])
 
 
-async def tallied(blocks: AsyncGenerator[Drawn]) -> AsyncGenerator[Drawn]:
-    """Counts what decoders leave out of each block: in a worker, and while the consumer has the block."""
-    async with aclosing(blocks):
-        with tallying() as tally:
-            async for drawn in blocks:
-                if drawn.ahead is not None:
-                    tally.noted += drawn.ahead.results.pop(NOTING.module.name, ())
-                try:
-                    yield drawn
-                finally:
-                    if tally.noted:
-                        tally.count(drawn.clock.number)
-
-
 async def blocks_of(source: Source) -> AsyncGenerator[Drawn]:
     """An iterator that this makes is closed with it; one that the caller passed stays the caller's."""
     if isinstance(source, AsyncIterable):
@@ -125,7 +137,7 @@ async def blocks_of(source: Source) -> AsyncGenerator[Drawn]:
                     and type(item[0]) is Clock
                     and type(item[1]) is list
                 ):
-                    yield tuple.__new__(Drawn, (*item, False, None))
+                    yield tuple.__new__(Drawn, (*item, False, NOTHING_AHEAD, None))
                 else:
                     yield Drawn(*checked_pair(item))
         finally:

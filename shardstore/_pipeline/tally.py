@@ -6,22 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shardstore._omissions import OF_THIS_BLOCK, Omission
-from shardstore._pipeline.graph import Module, Step
 from shardstore._system.log import logger
 
 # A run may never end, so the warning does not wait for that.
 WARNING_DELAY_SECONDS = 5.0
 UPDATE_DELAY_SECONDS = 600.0
-
-
-def _start_noting() -> list[Omission]:
-    omissions: list[Omission] = []
-    OF_THIS_BLOCK.set(omissions)
-    return omissions
-
-
-NOTING = Step(Module("(omissions)", _start_noting, None), False, (), ())
-"""A worker's first step. Its result fills up while the other steps run, and is exported like any map's."""
 
 
 class Tally:

@@ -1,4 +1,4 @@
-"""A child process that answers each frame with a frame, and ends when its parent does."""
+"""A child process that exchanges frames with its parent, and ends when that does."""
 
 import asyncio
 import os
@@ -8,12 +8,15 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
 
 import anyio
 
-from shardstore._system.frames import FrameProtocol
+from shardstore._system.frames import LENGTH, FrameProtocol
 
 _PARENT_CHECK_SECONDS = 0.25
 FROZEN_SECONDS_MAX = 15
@@ -84,13 +87,61 @@ async def _end_if_frozen(process: "subprocess.Popen[bytes]", connection: ChildCo
 
 
 def serve_parent(answer: Callable[[bytes], bytes]) -> None:
-    """The child's side."""
+    """The side of a child that answers each frame with a frame."""
     import uvloop
 
+    uvloop.run(_answer_frames(_parents_socket(), answer))
+
+
+class ParentConnection:
+    """The side of a child that computes for long. Threads carry its frames meanwhile, without the GIL."""
+
+    def __init__(self) -> None:
+        self._socket = _parents_socket()
+        self._unsent: SimpleQueue[bytes] = SimpleQueue()
+        self.send = self._unsent.put
+
+    def start(self, on_frame: Callable[[bytes], None]) -> None:
+        for work in (self._send_forever, partial(self._receive_forever, on_frame)):
+            threading.Thread(target=_end_after, args=(work,), daemon=True).start()
+
+    def _send_forever(self) -> None:
+        while True:
+            frame = self._unsent.get()
+            head = LENGTH.pack(len(frame))
+            sent = self._socket.sendmsg([head, frame])
+            if sent < len(head) + len(frame):
+                self._socket.sendall(memoryview(head + frame)[sent:])
+
+    def _receive_forever(self, on_frame: Callable[[bytes], None]) -> None:
+        while True:
+            (length,) = LENGTH.unpack(self._received(LENGTH.size))
+            on_frame(self._received(length))
+
+    def _received(self, count: int) -> bytes:
+        received = b""
+        while len(received) < count:
+            if not (more := self._socket.recv(count - len(received), socket.MSG_WAITALL)):
+                raise ConnectionResetError
+            received += more
+        return received
+
+
+def _end_after(work: Callable[[], None]) -> None:
+    try:
+        work()
+    except OSError:  # the parent is gone
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def _parents_socket() -> socket.socket:
     descriptor, parent = int(sys.argv[1]), int(sys.argv[2])
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # service managers signal the whole group at once
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    uvloop.run(_answer_frames(socket.socket(fileno=descriptor), answer))
+    return socket.socket(fileno=descriptor)
 
 
 def _end_with(parent: int) -> None:

@@ -9,7 +9,7 @@ import struct
 from abc import abstractmethod
 from typing import cast
 
-_LENGTH = struct.Struct(">I")
+LENGTH = struct.Struct(">I")
 FRAME_BYTES_MAX = 2**32 - 1
 
 
@@ -30,7 +30,7 @@ class FrameProtocol(asyncio.Protocol):
     def send_frame(self, payload: bytes) -> None:
         """Does nothing once the connection is closing; `connection_lost` tells of that."""
         if self.transport is not None and self.is_open():
-            self.transport.write(_LENGTH.pack(len(payload)) + payload)
+            self.transport.write(LENGTH.pack(len(payload)) + payload)
 
     def hang_up(self) -> None:
         """Send nothing more, and discard what comes until the peer closes.
@@ -59,16 +59,16 @@ class FrameProtocol(asyncio.Protocol):
             return
         buffer = self._buffer
         buffer += data
-        while len(buffer) >= _LENGTH.size and not self._holding and self.is_open():
-            (length,) = _LENGTH.unpack_from(buffer)
-            end = _LENGTH.size + length
+        while len(buffer) >= LENGTH.size and not self._holding and self.is_open():
+            (length,) = LENGTH.unpack_from(buffer)
+            end = LENGTH.size + length
             if length > self.frame_bytes_max:
                 buffer.clear()
                 self.frame_too_large(length)
             if len(buffer) < end:
                 return
             with memoryview(buffer) as view:
-                payload = bytes(view[_LENGTH.size : end])
+                payload = bytes(view[LENGTH.size : end])
             del buffer[:end]
             self.frame_received(payload)
 

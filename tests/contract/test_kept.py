@@ -9,6 +9,7 @@ import shardstore
 from shardstore import Clock, HistoryError, InputError, Pipeline, StateError, Store, Window, WriteError
 from support import kept
 from support.blocks import commit, contents
+from support.eager import make_eager
 from support.flushes import always_flushing, flushing_every
 
 HOUR = Window("h", 10)
@@ -101,13 +102,14 @@ def late_writer(clock, out):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-async def test_a_handler_that_writes_into_a_closed_period_is_named(tmp_path, workers):
+async def test_a_handler_that_writes_into_a_closed_period_is_named(tmp_path, monkeypatch, workers):
+    make_eager(monkeypatch)
     pipeline = Pipeline()
     pipeline.store("add", windows=[HOUR], keep_closed=True)(late_writer)
     async with shardstore.open(pipeline.stores, tmp_path) as db:
-        with pytest.raises(WriteError, match="block 2, store 'late_writer', key 'h:1'") as raised:
-            await pipeline.run(db, [(Clock(1, 10), []), (Clock(2, 20), [])], workers=workers)
-        assert (db.head.number, raised.value.__notes__[0]) == (1, "In module 'late_writer', at block 2.")
+        with pytest.raises(WriteError, match="block 9, store 'late_writer', key 'h:1'") as raised:
+            await pipeline.run(db, [(Clock(at, 11 + at), []) for at in range(1, 10)], workers=workers)
+        assert (db.head.number, raised.value.__notes__[0]) == (8, "In module 'late_writer', at block 9.")
 
 
 @pytest.mark.parametrize("place", ["cold", "client"])

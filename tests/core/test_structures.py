@@ -117,6 +117,10 @@ def plain(value):
     )
 
 
+def writes_of(own):
+    return [(ordinal, verb, one, operand) for ordinal, verb, keys, operand in own.calls(0) for one in keys]
+
+
 class Side:
     def __init__(self, build, schema, shards):
         self.build, self.maps = build, build.ShardMaps(schema, shards)
@@ -153,6 +157,9 @@ class Side:
         again.extend(each, *unpack_writes(part))
         again.close("")
         assert unpack(again.packed())[2:] == [route, spanning, [part]]
+        sent = self.build.Batch.unpacked(self.batch.schema, 1, self.batch.packed(), "sent.")
+        assert (sent.packed(), sent.split(3)[2:]) == (self.batch.packed(), self.batch.split(3)[2:])
+        assert plain(writes_of(sent)) == plain(writes_of(self.batch))
         return ordinals, counts, route, part
 
 
@@ -216,6 +223,9 @@ def run_side_by_side(store, seed, blocks, calls, spread):
         agree(lambda side: [side.batch.calls(1), side.batch.close("closed."), side.batch.calls(0)])
         agree(lambda side: side.batch.write(schema.policy.verbs[0], 0, "late", 1))
         agree(lambda side: [side.batch.split(shards), side.batch.route(7), side.repacked()])
+        for side in sides if rng.random() < 0.5 else ():
+            side.batch = side.build.Batch.unpacked(schema, number, side.batch.packed(), "closed.")
+        agree(lambda side: side.batch.write(schema.policy.verbs[0], 0, "late", Decimal(1)))
         periods = tuple(f"h:{at}" for at in rng.sample(range(4), rng.choice([0, 0, 0, 2])))
         agree(lambda side: side.apply(periods))  # noqa: B023
         if rng.random() < 0.2:
@@ -268,6 +278,7 @@ def test_many_keys_come_and_go_in_any_order(order):
     lambda schema: native.Batch(None, 0).write(SET, 0, "k", 1),
     lambda schema: native.Batch(schema, 0).packed(),
     lambda schema: native.Batch(schema, 0).extend((0,), b"\0\0", ("k",), (1,)),
+    lambda schema: native.Batch.unpacked(schema, 0, None, ""),
     lambda schema: native.Changes([0], ["k"], [1], []),
     lambda schema: native.Changes([0], ["k" * 70_000], [1], [2]),
     lambda schema: native.Changes([-1], ["k"], [1], [2]),
@@ -285,6 +296,32 @@ def test_many_keys_come_and_go_in_any_order(order):
 def test_a_wrong_argument_is_an_error_and_no_crash(call):
     with pytest.raises((TypeError, ValueError, AttributeError, OverflowError, IndexError)):
         call(Schema(Store("s"), 0))
+
+
+@pytest.mark.parametrize("value_type", VALUES)
+def test_damaged_bytes_are_refused_or_unpacked_into_a_batch_that_is_safe_to_use(value_type):
+    rng, schema = random.Random(value_type), Schema(Store("s", "set", value_type), 0)
+    own, outcomes = native.Batch(schema, 0), set()
+    for at in range(6):
+        own.write_many(
+            SET,
+            at,
+            ["a:1", "é" * 20][: 1 + at % 2],
+            "x" if value_type == "string" else VALUES[value_type](rng),
+        )
+    own.write(DELETE_PREFIX, 7, "a", None)
+    own.close("")
+    whole = own.packed()
+    for _ in range(1000 * SEEDS):
+        damaged, at = bytearray(whole), rng.randrange(min(len(whole), rng.choice([60, 300, 10**6])))
+        damaged[at : rng.choice([at, at + 1, at + 1, None])] = rng.randbytes(rng.choice([0, 1, 1]))
+        try:
+            unpacked = native.Batch.unpacked(schema, 0, bytes(damaged), "")
+            native.ShardMaps(schema, 2).apply(unpacked, ()).columns(), unpacked.split(2), unpacked.calls(0)
+            outcomes.add("unpacked")
+        except (ValueError, ArithmeticError):
+            outcomes.add("refused")
+    assert outcomes == {"unpacked", "refused"}
 
 
 def test_a_list_that_changes_while_its_value_is_checked_is_read_safely():

@@ -12,6 +12,7 @@ from transfer_readers import TRANSFER
 import shardstore
 from shardstore import Clock, Pipeline, evm
 from support.commands import cli, python
+from support.eager import make_eager
 from support.nodes import node_process
 from support.waiting import turn, until, wait_until
 
@@ -40,7 +41,8 @@ def decoding_with(decode):
 
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("from_files", [False, True])
-async def test_one_warning_counts_each_log_once(tmp_path, caplog, workers, from_files):
+async def test_one_warning_counts_each_log_once(tmp_path, caplog, monkeypatch, workers, from_files):
+    on_workers = make_eager(monkeypatch)
     source = evm.read_logs(save(tmp_path, as_lines(etl_rows(CHAIN)))) if from_files else CHAIN
     state = await run(transfer_readers.pipeline, source, workers=workers)
     assert state == {"transfers": {"count": 41}, "origins": {"last": word(77)}}
@@ -49,6 +51,7 @@ async def test_one_warning_counts_each_log_once(tmp_path, caplog, workers, from_
     assert (warning["count"], warning["first_block"]) == (37, 5)
     assert all(part in warning["cause"] for part in (TOKEN, word(77), "dirty padding"))
     assert "evm.Event" in warning["remedy"]
+    assert bool(on_workers.total()) == bool(workers)
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -13,6 +13,7 @@ from shardstore import Clock, HistoryError, InputError, Pipeline, UnavailableErr
 from shardstore._pipeline import overlap
 from support import chain_handlers
 from support.chain_handlers import VALUE
+from support.eager import make_eager
 from support.mock_chain import Emitted, MockChain, address
 from support.mock_node import MockNode, RpcError, collect, follow, warnings_in
 from support.rpc_proxy import Reply
@@ -353,7 +354,8 @@ async def test_a_node_without_the_state_stops_the_run_at_that_block():
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-async def test_with_workers_only_the_def_modules_leave_this_process(workers, caplog):
+async def test_with_workers_the_handlers_that_take_chain_stay_in_this_process(workers, caplog, monkeypatch):
+    on_workers = make_eager(monkeypatch)
     pipeline, chain = chain_handlers.pipeline, chain_of(40)
     chain.mine([Emitted(address(5), (chain_handlers.PAIR.topic,))])
     async with MockNode(chain) as node, shardstore.open(pipeline.stores) as db:
@@ -367,6 +369,6 @@ async def test_with_workers_only_the_def_modules_leave_this_process(workers, cap
         )
         assert await db["counts"].get("logs") == len(expected(chain))
         processes = {key async for key, _ in db["processes"].scan()}
-    here = {f"contracts:{os.getpid()}"} if not workers else set()
-    assert {key for key in processes if key.endswith(f":{os.getpid()}")} == {f"answers:{os.getpid()}", *here}
+    assert processes == {f"answers:{os.getpid()}", f"contracts:{os.getpid()}"}
+    assert set(+on_workers) == ({"values", "counts", "processes"} if workers else set())
     assert sum("left out" in line for line in warnings_in(caplog)) == 1

@@ -3,26 +3,33 @@
 import asyncio
 import importlib
 import os
-import subprocess
+import re
 import sys
 import traceback
 
 import pytest
 
 import shardstore
-from shardstore import Clock, InputError, Pipeline, UnavailableError, evm
-from shardstore._pipeline import look_ahead
+from shardstore import Clock, UnavailableError, evm
 from shardstore._pipeline.loading import load_pipeline
+from shardstore._pipeline.workers import line
 from support import counting
 from support.blocks import contents
-from support.commands import PYTHON, children_running, cli, environment
+from support.commands import children_running, cli
+from support.eager import make_eager
 from support.handlers import Picky, chain_with_reorgs, every_policy, moody
 from support.paths import EXAMPLES
 from support.places import dask_client, local_cluster
 from support.transfers import write_transfers
 
 
-@pytest.fixture(params=[1, 3, "dask"])
+@pytest.fixture(autouse=True)
+def on_workers(monkeypatch):
+    """How many blocks each module has done on workers."""
+    return make_eager(monkeypatch)
+
+
+@pytest.fixture(params=[2, "dask"])
 async def workers(request, scheduler):
     if request.param == "dask":
         async with dask_client(scheduler) as client:
@@ -45,14 +52,15 @@ async def observed(pipeline, sources, folder, workers):
     return seen
 
 
-async def test_deltas_and_state_equal_a_plain_runs_across_reorgs_and_a_resume(workers, tmp_path):
-    chain = list(chain_with_reorgs(300))
-    plain = await observed(every_policy, [chain[:170], chain], tmp_path / "plain", 0)
-    assert await observed(every_policy, [chain[:170], chain], tmp_path / "ahead", workers) == plain
+async def test_deltas_and_state_equal_a_plain_runs_across_reorgs_and_a_resume(workers, tmp_path, on_workers):
+    chain = list(chain_with_reorgs(200))
+    plain = await observed(every_policy, [chain[:110], chain], tmp_path / "plain", 0)
+    assert await observed(every_policy, [chain[:110], chain], tmp_path / "ahead", workers) == plain
     assert min(plain[-2].applied, plain[-2].skipped, plain[-2].undid) > 0
+    assert len(on_workers) == 8 and min(on_workers.values()) > 100
 
 
-async def test_workers_read_their_own_part_of_a_file(workers, tmp_path):
+async def test_workers_read_their_own_part_of_a_file(workers, tmp_path, on_workers):
     write_transfers(tmp_path / "few.jsonl", blocks=40, per_block=150)
     write_transfers(tmp_path / "all.jsonl", blocks=100, per_block=150)
     pipeline = load_pipeline(str(EXAMPLES / "transaction_counts.py"))
@@ -60,10 +68,11 @@ async def test_workers_read_their_own_part_of_a_file(workers, tmp_path):
     assert len(list(sources[1].pieces())) > 1
     plain = await observed(pipeline, sources, tmp_path / "plain", 0)
     assert await observed(pipeline, sources, tmp_path / "ahead", workers) == plain
+    assert min(on_workers.values()) > 10
 
 
-async def test_a_source_may_reuse_its_list(workers, tmp_path):
-    chain = list(chain_with_reorgs(200))
+async def test_a_source_may_reuse_its_list(tmp_path):
+    chain, workers = list(chain_with_reorgs(100)), 1
 
     def reusing():
         shared = []
@@ -76,10 +85,12 @@ async def test_a_source_may_reuse_its_list(workers, tmp_path):
 
 
 def moods(odd_one, count=40):
-    return [(Clock(number), odd_one if number == 25 else None) for number in range(1, count + 1)]
+    return [
+        (Clock(number), (odd_one if number == 25 else None, os.getpid())) for number in range(1, count + 1)
+    ]
 
 
-async def test_an_exception_arrives_as_itself_after_the_blocks_before_it(workers):
+async def test_an_exception_arrives_as_itself_after_the_blocks_before_it(workers, caplog):
     async with shardstore.open(moody.stores) as db:
         with pytest.raises(Picky, match="no at 7") as raised:
             await moody.run(db, moods("raise"), workers=workers)
@@ -87,38 +98,79 @@ async def test_an_exception_arrives_as_itself_after_the_blocks_before_it(workers
         assert 'raise Picky("no", 7)' in text
         assert (raised.value.where, raised.value.__notes__) == (7, ["In module 'mood', at block 25."])
         assert db.head.number == 24
-        assert not await db["processes"].has(f"pid:{os.getpid()}")
+        assert await db["processes"].get("block:10") != os.getpid()
+    assert "cannot" not in caplog.text
+
+
+async def test_the_sources_error_comes_after_the_blocks_before_it():
+    def failing():
+        yield from moods(None)
+        raise Picky("no more", 0)
+
+    async with shardstore.open(moody.stores) as db:
+        with pytest.raises(Picky, match="no more"):
+            await moody.run(db, failing(), workers=1)
+        assert await db["processes"].get("total") == 40
+        assert await db["processes"].get("block:40") != os.getpid()
 
 
 @pytest.mark.parametrize(
-    ("odd_one", "words"), [("unpicklable", "'mood', block 25: its result"), (lambda: 0, "25: its events")]
+    ("odd_one", "words", "ends_here"),
+    [
+        ("unpicklable", "result cannot be sent.*mood", False),
+        (lambda: 0, "events cannot be sent", True),
+        ("raise elsewhere", "module=mood.*failed on a worker but not here, with Picky", True),
+    ],
 )
-async def test_what_cannot_be_pickled_is_named(workers, odd_one, words):
+async def test_what_a_worker_cannot_do_is_named_and_done_here(odd_one, words, ends_here, caplog):
     async with shardstore.open(moody.stores) as db:
-        with pytest.raises(InputError, match=words + ".*workers=0"):
-            await moody.run(db, moods(odd_one), workers=workers)
-        assert db.head.number == 24
-
-
-async def test_a_handler_that_cannot_be_imported_is_named():
-    pipeline = Pipeline()
-    pipeline.store(name="local")(lambda out: None)
-    async with shardstore.open(pipeline.stores) as db:
-        with pytest.raises(InputError, match=r"module 'local'.*top level"):
-            await pipeline.run(db, moods(None), workers=1)
-    script = (
-        "import asyncio, shardstore\np = shardstore.Pipeline()\n@p.store()\ndef s(out): pass\n"
-        "async def main():\n async with shardstore.open(p.stores) as db: await p.run(db, [], workers=1)\n"
-        "asyncio.run(main())"
-    )
-    done = subprocess.run([*PYTHON, "-c", script], env=environment(), capture_output=True, text=True)
-    assert "other than __main__" in done.stderr
+        await moody.run(db, moods(odd_one, 200), workers=2)
+        assert await db["processes"].get("total") == 200
+        assert (await db["processes"].get("block:200") == os.getpid()) == ends_here
+    (warning,) = caplog.messages
+    assert re.search(words, warning)
 
 
 async def test_a_lost_workers_run_is_redone(tmp_path):
     async with shardstore.open(moody.stores) as db:
         await moody.run(db, moods(tmp_path / "died", 400), workers=2)
         assert (await db["processes"].get("total"), (tmp_path / "died").exists()) == (400, True)
+
+
+@pytest.mark.parametrize("from_files", [False, True])
+async def test_workers_that_are_killed_at_any_moment_lose_and_double_nothing(
+    from_files, tmp_path, on_workers
+):
+    pipeline, source, killed = every_policy, list(chain_with_reorgs(400)), []
+    if from_files:
+        write_transfers(tmp_path / "logs.jsonl", blocks=400, per_block=100)
+        pipeline = load_pipeline(str(EXAMPLES / "transaction_counts.py"))
+        source = evm.read_logs(tmp_path / "logs.jsonl")
+
+    async def kill(event):
+        if event.clock.number > 100 * (len(killed) + 1) and len(killed) < 2:
+            killed.append(children_running("worker_main")[len(killed) - 1])
+            killed[-1].kill()
+
+    async with shardstore.open(pipeline.stores, undo_blocks=8) as db:
+        await pipeline.run(db, source, workers=2, on_event=kill)
+        shared = await db.digest(), (await db.stats())["writes"]
+    async with shardstore.open(pipeline.stores) as db:
+        await pipeline.run(db, source)
+        assert shared == (await db.digest(), (await db.stats())["writes"])
+    assert len(killed) == 2 and min(on_workers.values()) > 250
+
+
+async def test_a_writer_beside_the_run_is_seen_by_the_workers():
+    async def undo_once(event):
+        if event.clock.number == 30 and not undone:
+            undone.append(await db.undo(db.head.number - 2))
+
+    undone = []
+    async with shardstore.open(moody.stores, undo_blocks=4) as db:
+        await moody.run(db, moods(None, 200), workers=2, on_event=undo_once)
+        assert await db["processes"].get("total") == await db["counts"].get("total") < 200
+        assert await db["processes"].get("block:200") != os.getpid()
 
 
 async def test_a_block_that_kills_every_worker_ends_the_run():
@@ -147,7 +199,7 @@ async def test_the_look_ahead_is_bounded_and_a_cancelled_run_leaves_nothing():
     def endless():
         for number in range(10**6):
             drawn.append(number)
-            yield Clock(number), None
+            yield Clock(number), (None, 0)
 
     async def stall(event):
         if event.clock.number == 50:
@@ -160,15 +212,18 @@ async def test_the_look_ahead_is_bounded_and_a_cancelled_run_leaves_nothing():
         run = asyncio.create_task(moody.run(db, endless(), workers=2, on_event=stall))
         await asyncio.wait([run])
         assert (run.cancelled(), asyncio.all_tasks(), children_running("worker_main")) == (True, tasks, [])
-    assert len(drawn) <= 200 + (2 * look_ahead.RUNS_AHEAD_PER_WORKER + 1) * look_ahead.RUN_BLOCKS_MAX
+    assert len(drawn) <= 60 + 128 + (2 * 2 + 2) * line.RUN_BLOCKS_MAX
 
 
-async def test_the_pipelines_files_reach_dask_workers_and_follow_edits(scheduler, tmp_path, monkeypatch):
+async def test_the_pipelines_files_reach_dask_workers_and_follow_edits(
+    scheduler, tmp_path, monkeypatch, on_workers
+):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     (tmp_path / "shipped_pipeline.py").write_text(
         "import shardstore, shipped_helper\npipeline = shardstore.Pipeline()\n"
-        "@pipeline.store()\ndef s(out): out.add(0, 'k', shipped_helper.AMOUNT)\n"
+        "@pipeline.store()\nasync def s(out):\n"
+        "    out.set(0, 'k', await out.get('k', default=0) + shipped_helper.AMOUNT)\n"
     )
     async with dask_client(scheduler) as client:
         for amount in (2, 30):
@@ -177,6 +232,7 @@ async def test_the_pipelines_files_reach_dask_workers_and_follow_edits(scheduler
             async with shardstore.open(pipeline.stores) as db:
                 await pipeline.run(db, moods(None), workers=client)
                 assert await contents(db) == {"k": 40 * amount}
+            assert on_workers.pop("s") > 30
             del sys.modules["shipped_pipeline"], sys.modules["shipped_helper"]
 
 

@@ -14,6 +14,7 @@ from shardstore._actors.remote import mailbox
 from shardstore._system import child
 from support.blocks import commit
 from support.commands import children_running, is_gone
+from support.eager import make_eager
 from support.nodes import node_here
 from support.waiting import turn, until
 
@@ -102,7 +103,7 @@ async def test_an_idle_node_notices_a_frozen_shard(tmp_path, quick_deadline, unu
 
 
 def freezing(clock, events):
-    if clock.number == 2 and not os.path.exists(events):
+    if clock.number == 10 and not os.path.exists(events):
         open(events, "w").close()
         os.kill(os.getpid(), signal.SIGSTOP)
     return clock.number
@@ -111,6 +112,7 @@ def freezing(clock, events):
 async def test_a_frozen_workers_blocks_are_redone(tmp_path, monkeypatch):
     monkeypatch.setattr(child, "_FROZEN_CHECK_SECONDS", 0.05)
     monkeypatch.setattr(child, "FROZEN_SECONDS_MAX", 0.2)
+    make_eager(monkeypatch)
     pipeline = Pipeline()
     pipeline.map(freezing)
 
@@ -119,5 +121,5 @@ async def test_a_frozen_workers_blocks_are_redone(tmp_path, monkeypatch):
         out.add(0, "k", freezing)
 
     async with shardstore.open([STORE]) as db:
-        await pipeline.run(db, [(Clock(number), str(tmp_path / "froze")) for number in range(4)], workers=1)
-        assert (await db[STORE].get("k"), (tmp_path / "froze").exists()) == (6, True)
+        await pipeline.run(db, [(Clock(number), str(tmp_path / "froze")) for number in range(12)], workers=1)
+        assert (await db[STORE].get("k"), (tmp_path / "froze").exists()) == (66, True)

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -81,17 +82,55 @@ moody = Pipeline()
 
 @moody.map
 def mood(events):
-    """Does what the block's events say."""
-    if events == "raise":
+    """Does what the block's events say. A process kills itself only if it is not the one that they name."""
+    order, parent = events
+    if order == "raise":
         raise Picky("no", 7)
-    if events == "die":
+    if order == "raise elsewhere" and os.getpid() != parent:
+        raise Picky("not here", 7)
+    if os.getpid() != parent and (order == "die" or (isinstance(order, Path) and not order.exists())):
+        order == "die" or order.touch()
         os.kill(os.getpid(), signal.SIGKILL)
-    if isinstance(events, Path) and not events.exists():
-        events.touch()
-        os.kill(os.getpid(), signal.SIGKILL)
-    return (lambda: 0) if events == "unpicklable" else os.getpid()
+    return (lambda: 0) if order == "unpicklable" else 1
 
 
 @moody.store("add")
-async def processes(mood, out):
-    out.add_many(0, ["total", f"pid:{mood}"], 1)
+def counts(mood, out):
+    out.add(0, "total", 1)
+
+
+@moody.store("set")
+async def processes(clock, mood, counts, out):
+    out.set(0, "total", await counts.get_last("total"))
+    out.set(0, f"block:{clock.number}", os.getpid())
+
+
+# Its handlers sleep as long as the events say, which workers can share even on a busy machine.
+sleepy = Pipeline()
+
+
+@sleepy.store("add")
+async def first(events, out):
+    time.sleep(events)
+    out.add(0, "total", await out.get("total", default=0) % 7 + 1)
+
+
+@sleepy.store("set")
+async def second(clock, events, first, out):
+    time.sleep(events)
+    out.set(0, "total", await first.get_last("total"))
+    out.set(0, f"block:{clock.number}", os.getpid())
+
+
+ledger = Pipeline()
+
+
+@ledger.store("add", "int64", max_bytes=None)
+def balances(events, out):
+    out.add_many(0, events, 1)
+
+
+@ledger.store("add", "int64")
+async def seen(events, balances, out):
+    for key in events:
+        out.add(0, "sum", await balances.get_last(key) + await balances.get_last(key[:-1] + "0", default=0))

@@ -92,6 +92,9 @@ class LocalBackedShards(LocalShards):
         """The bytes in use, and their budget."""
         return sum(residence.memory() for residence in self.group.residences), self._budget
 
+    def lend_memory(self, size: int) -> None:
+        self.group.lend(size)
+
     def tidy(self) -> Pressure:
         if not self._status.is_fetching:
             self.group.tidy()

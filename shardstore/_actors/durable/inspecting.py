@@ -148,4 +148,4 @@ class FolderState:
     def _refuse(self, *arguments: object, **named: object) -> NoReturn:
         raise StateError(f"{self._reader.folder} was opened only to be read. Use shardstore.open to write.")
 
-    claim = keep_note = seal = commit = abort = undo = hurry = feed = _refuse
+    claim = keep_note = seal = commit = abort = undo = hurry = lend_memory = feed = _refuse

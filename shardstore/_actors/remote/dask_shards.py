@@ -54,12 +54,16 @@ class DaskMailbox(Mailbox):
             self._lose("was cancelled")
 
     async def watch_worker(self) -> None:
-        """A call to a dead worker can hang until a time-out."""
-        was_running = False
-        while self.future.status == "finished" or (self.future.status == "pending" and not was_running):
-            was_running = self.future.status == "finished"
-            await asyncio.sleep(_WATCH_SECONDS)
+        await until_lost(self.future)
         self._lose(f"was lost with its Dask worker {self._worker}")
+
+
+async def until_lost(actors_future: Any) -> None:
+    """A call to a dead worker can hang until a time-out."""
+    was_running = False
+    while actors_future.status == "finished" or (actors_future.status == "pending" and not was_running):
+        was_running = actors_future.status == "finished"
+        await asyncio.sleep(_WATCH_SECONDS)
 
 
 async def worker_addresses(client: Any) -> dict[str, int]:

@@ -44,6 +44,9 @@ class RemoteBackedShards(RemoteShards):
         used = sum(Pressure(*mailbox.pressure).used_bytes for mailbox in self._mailboxes)
         return None if self._budget is None else used, self._budget
 
+    def lend_memory(self, size: int) -> None:
+        self._tell_all("lend", size // len(self._mailboxes))
+
     def remember(self, store: int, keys: list[str], values: list[object]) -> None:
         for shard, share in self._shares(store, keys, values).items():
             self._mailboxes[shard].send(None, "remember", *share)

@@ -99,6 +99,9 @@ class RemoteShards:
     def counts(self) -> list[list[Counts]]:
         return list(self._counts)
 
+    def lend_memory(self, size: int) -> None:
+        """Without a folder, no key can leave."""
+
     def mailbox_depths(self) -> list[int]:
         return [mailbox.depth for mailbox in self._mailboxes]
 

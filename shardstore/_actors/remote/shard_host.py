@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from shardstore._actors.remote.shard_base import ShardBase
 
 
-_CHANGING_PRESSURE = ("warm", "end_flush", "ping")
+_CHANGING_PRESSURE = ("warm", "lend", "end_flush", "ping")
 _BYTES_BETWEEN_TIDIES_MAX = 1 << 16  # of messages. Looking at every store after each would cost too much
 _ONLY_READING = ("read", "page")  # so their failure leaves the shard sound
 
@@ -130,6 +130,9 @@ class ShardHost:
 
     def remember(self, store: int, keys: list[str], values: list[object]) -> None:
         self._backed.residences[store].remember(keys, values)
+
+    def lend(self, size: int) -> None:
+        self._backed.lend(size)
 
     def warm(self) -> bool:
         return self._over is not None and self._over.warm()

@@ -6,6 +6,7 @@ It is synchronous, and carries nothing out. Its methods return the jobs that a b
 from collections import deque
 from dataclasses import dataclass, field
 
+from shardstore._core.blocks.forecast import Forecast
 from shardstore._core.blocks.history import Published
 from shardstore._core.blocks.jobs import BlockJob, Event, Job, UndoJob
 from shardstore._core.blocks.turns import WindowTurns
@@ -45,12 +46,15 @@ class BlockQueue:
 
     def begin(self, clock: Clock, cursor: str | None) -> BlockJob:
         """No block may be open."""
-        tip, seq = self._tip, self._next_seq()
+        tip, seq = self._tip, self.next_seq()
         tip.check(clock)
         drops = self._turns.drops_for(clock, tip.head)
         link = tip.next_link(seq, position_text(self.epoch, seq), clock, cursor)
         self.open = job = BlockJob(link, drops, self._turns.closed)
         return job
+
+    def forecast(self) -> Forecast:
+        return Forecast(self._tip, self._turns, self.next_seq())
 
     def submit(self, job: BlockJob) -> None:
         """Queues the open block, whose batches are complete."""
@@ -74,7 +78,7 @@ class BlockQueue:
 
     def undo(self, to: int) -> UndoJob:
         """Nothing may be pending. With nothing above `to`, the job is complete as it is."""
-        seq = self._next_seq()
+        seq = self.next_seq()
         job = UndoJob(seq, position_text(self.epoch, seq), self._tip.above(to))
         if job.undone:
             self._turns.forget()
@@ -119,7 +123,7 @@ class BlockQueue:
         writers = set() if self.loss is None else self.loss.writers
         self.loss = Loss(error, job.link.number if isinstance(job, BlockJob) else -1, writers | {job.writer})
 
-    def _next_seq(self) -> int:
+    def next_seq(self) -> int:
         return (self.pending[-1].seq if self.pending else self.published.seq) + 1
 
     def _enqueue(self, job: Job) -> None:

@@ -64,6 +64,11 @@ class WindowTurns:
         self._drops, self._times = drops, range(0) if drops_all else range(start, stop)
         return due
 
+    def all_drops_for(self, clock: Clock, head: Link | None) -> Drops:
+        """Also those that would remove nothing. For a caller that cannot tell which stores were written."""
+        self.drops_for(clock, head)
+        return self._drops
+
     def _closed(self, store: Store[Any], window: Window, latest: int) -> Drop:
         current = latest // window.seconds
         floor = self._closed_floors.get(store.name, {}).get(window.segment, -1)

@@ -38,7 +38,7 @@ class BackedGroup(ShardGroup):
         self.pressure = Pressure()
         self.flushes = 0
         self.has_budget = budget is not None
-        self._budget = budget
+        self._budget = self._whole_budget = budget
         self._tidy_above = budget or 0
         self._never_final: set[int] = set()
         self._has_evicted = False
@@ -156,6 +156,13 @@ class BackedGroup(ShardGroup):
         self._tidy_above = self._budget or 0
 
     # The budget.
+
+    def lend(self, size: int) -> None:
+        """Keeps that much of the budget free from now on, but no more than half."""
+        if self._budget is not None and self._whole_budget is not None:
+            budget = max(self._whole_budget - size, self._whole_budget // 2)
+            self._tidy_above += budget - self._budget
+            self._budget = budget
 
     def tidy(self) -> None:
         """Evicts if memory is over its budget, from the largest stores, so that small ones stay whole."""

@@ -21,8 +21,7 @@ def status_document(monitor: Monitor, stats: dict[str, Any] | None) -> dict[str,
     health, report = monitor.health(), monitor.report
     engine = monitor.database and monitor.database.engine
     head, figures = engine and engine.published.head, health.figures
-    profile = getattr(monitor.run, "profile", None)
-    shares = profile.time_shares() if profile else {}
+    shares = monitor.run.profile.time_shares() if monitor.run else {}
     return {
         "version": _version(),
         "ready": health.is_ready,

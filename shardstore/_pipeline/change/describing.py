@@ -61,14 +61,14 @@ DataTexts = dict[tuple[int, str | None, str], tuple[object, str]]
 
 def digest_of(*values: object, data: DataTexts | None = None) -> str:
     """Equal in every process that has the same code and data. The first value tells whose code counts."""
-    return _Description(User(values[0]), {} if data is None else data).digest(values)
+    return Description(User(values[0]), {} if data is None else data).digest(values)
 
 
 def _hashed(parts: Iterable[str]) -> str:
     return hashlib.sha256(",".join(parts).encode()).hexdigest()[:32]
 
 
-class _Description:
+class Description:
     """A function or class is described once, and stands elsewhere as its number, so cycles end."""
 
     def __init__(self, user: User, data: DataTexts) -> None:
@@ -175,7 +175,7 @@ class _Description:
         """An order for a set, in which no definition's number plays a part."""
         if type(member) in (str, int):
             return self._text(member)
-        apart = _Description(self._user, self._data)
+        apart = Description(self._user, self._data)
         apart._depth = self._depth
         text = apart._text(member)
         return text + "".join(one.__qualname__ for one in apart._definitions)

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     PyObject *schema, *block_number, *closed_because, *closed_periods;
+    PyObject *packed; /* the bytes that it was unpacked from, which `texts` then borrows */
     long flags; /* 0 until the first write reads them from the schema */
     uint32_t seed;
     bool is_unordered;
@@ -160,6 +161,7 @@ static inline int add_write(Batch *self, int verb, PyObject *text) {
 /* `keys` is a list, or else the one key. */
 static int add_call(Batch *self, long verb, PyObject *ordinal, PyObject *keys, bool many, PyObject *value,
                     Origin origin) {
+    if (self->packed) return 0;
     if (!self->flags && !read_schema(self->schema, &self->flags, &self->seed)) return -1;
     if (!allows(self->flags, verb) || !PyLong_CheckExact(ordinal) || (many && !PyList_CheckExact(keys)))
         return 0;
@@ -364,6 +366,7 @@ static void put_part(Buffer *buffer, const Batch *self, const uint8_t *route, si
 
 static PyObject *batch_packed(Batch *self, PyObject *Py_UNUSED(nothing)) {
     if (!is_closed_batch((PyObject *)self)) return NULL;
+    if (self->packed) return Py_NewRef(self->packed);
     Buffer buffer = {0};
     buffer_extend(&buffer, self->texts.length + self->write_count * 8 + self->call_count * 8 + 32);
     buffer.length = 0;
@@ -462,7 +465,8 @@ static void batch_free(Batch *self) {
     for (size_t at = 0; at < self->call_count; at++) value_release(self->calls[at].operand);
     PyMem_Free(self->calls);
     PyMem_Free(self->writes);
-    PyMem_Free(self->texts.bytes);
+    if (!self->packed) PyMem_Free(self->texts.bytes);
+    Py_XDECREF(self->packed);
     Py_DECREF(self->schema);
     Py_DECREF(self->block_number);
     Py_XDECREF(self->closed_because);
@@ -470,6 +474,7 @@ static void batch_free(Batch *self) {
     PyObject_Free(self);
 }
 
+static PyObject *batch_unpacked(PyObject *type, PyObject *const *arguments, Py_ssize_t count);
 static Py_ssize_t batch_length(Batch *self) { return self->write_count; }
 
 static PyTypeObject BatchType = {
@@ -487,6 +492,7 @@ static PyTypeObject BatchType = {
                                   METHOD(batch, close, METH_O),
                                   METHOD(batch, calls, METH_O),
                                   METHOD(batch, packed, METH_NOARGS),
+                                  METHOD(batch, unpacked, METH_FASTCALL | METH_STATIC),
                                   METHOD(batch, route, METH_O),
                                   METHOD(batch, split, METH_O),
                                   {0}},

@@ -24,6 +24,7 @@ static PyObject *call_next_class(PyTypeObject *type, PyObject *self, const char 
 typedef struct {
     PyObject_HEAD
     PyObject *fields[FRONT_FIELDS_MAX];
+    Py_ssize_t reads;
 } Front;
 
 enum { BLOCK, SCHEMA, BATCH };
@@ -66,6 +67,7 @@ static void front_free(Front *self) {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, .tp_new = make,               \
     .tp_traverse = (traverseproc)front_traverse, .tp_clear = (inquiry)front_clear, .tp_dealloc = (destructor)front_free
 #define FIELD(name, place) {name, T_OBJECT_EX, offsetof(Front, fields[place]), READONLY, NULL}
+#define READS {"_reads", T_PYSSIZET, offsetof(Front, reads), 0, NULL}
 
 static inline PyObject *writer_call(Front *self, const char *name, int verb, bool many,
                                     PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
@@ -97,7 +99,7 @@ WRITER_METHODS(DEFINE_WRITER_METHOD)
 static PyTypeObject WriterFrontType = {
     FRONT_TYPE(WriterFront, writer_new),
     .tp_members =
-        (PyMemberDef[]){FIELD("_block", BLOCK), FIELD("_schema", SCHEMA), FIELD("_batch", BATCH), {0}},
+        (PyMemberDef[]){FIELD("_block", BLOCK), FIELD("_schema", SCHEMA), FIELD("_batch", BATCH), READS, {0}},
     .tp_methods = (PyMethodDef[]){WRITER_METHODS(LIST_WRITER_METHOD){0}},
 };
 
@@ -198,6 +200,7 @@ static inline PyObject *reader_call(Front *self, const char *name, bool has_ordi
         Py_DECREF(value);
         return call_next_class(&ReaderFrontType, (PyObject *)self, name, arguments, count, keywords);
     }
+    self->reads++;
     if (value == Py_None && has_default) Py_SETREF(value, Py_NewRef(arguments[count]));
     else if (value && value != Py_None && self->fields[PRESENT] != Py_None)
         Py_SETREF(value, PyObject_CallOneArg(self->fields[PRESENT], value));
@@ -225,6 +228,7 @@ static PyTypeObject ReaderFrontType = {
                                   FIELD("_lookup", LOOKUP),
                                   FIELD("_present", PRESENT),
                                   FIELD("_job", JOB),
+                                  READS,
                                   {0}},
     .tp_methods = (PyMethodDef[]){METHOD(reader, get_last, METH_FASTCALL | METH_KEYWORDS),
                                   METHOD(reader, get_at, METH_FASTCALL | METH_KEYWORDS),

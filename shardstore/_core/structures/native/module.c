@@ -59,6 +59,7 @@ static inline void append_new(PyObject **list, PyObject *item) {
 #include "hash_table.h"
 #include "sorted_map.h"
 #include "batch.h"
+#include "unpacking.h"
 #include "changes.h"
 #include "settled.h"
 #include "shard_maps.h"

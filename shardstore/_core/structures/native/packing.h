@@ -1,4 +1,4 @@
-/* Writes msgpack, byte for byte as `codec.pack` does. Nothing in this module ever parses it. */
+/* Writes msgpack, byte for byte as `codec.pack` does. */
 
 #define RECORD_LEVELS_MAX 64
 

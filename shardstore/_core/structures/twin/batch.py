@@ -8,7 +8,7 @@ from shardstore._core.schema import Schema
 from shardstore._core.shards.periods import Drop, is_dropped
 from shardstore._core.shards.routing import EVERY_SHARD, shard_of, shard_of_prefix
 from shardstore._core.structures.hooks import checked_stored_write, checked_write, checked_write_many
-from shardstore._model.values.codec import pack
+from shardstore._model.values.codec import pack, unpack, unpack_writes
 from shardstore._model.values.limits import KEY_BYTES_MAX, ORDINAL_MAX
 from shardstore._model.values.policies import DELETE_PREFIX, VERBS
 from shardstore.errors import ShardstoreError
@@ -25,6 +25,7 @@ class Batch:
         self.closed_periods: tuple[Drop, ...] | None = None
         self._calls: list[Call] = []
         self._length = 0
+        self._packed: bytes | None = None
 
     def __len__(self) -> int:
         """How many writes it holds. A call makes one for each of its keys."""
@@ -97,6 +98,8 @@ class Batch:
 
     def packed(self) -> bytes:
         """The same as bytes, with all writes in one part, which is cheapest."""
+        if self._packed is not None:
+            return self._packed
         verbs, all_keys, operands = bytearray(), [], []
         for _, verb, keys, operand in self._calls:
             verbs += bytes([verb]) * len(keys)
@@ -104,6 +107,22 @@ class Batch:
             operands += [operand] * len(keys)
         part = _packed_part(verbs, all_keys, operands)
         return pack([*self._ordinals_and_counts(), bytes(self._length), [], [part]])
+
+    @staticmethod
+    def unpacked(schema: Schema, block_number: int, packed: bytes, reason: str, /) -> "Batch":
+        """The batch whose `packed` gave these bytes in a worker, closed for that reason.
+
+        It is not for what comes from a client or a disk: it does not check limits again.
+        """
+        ordinals, counts, _, _, (part,) = unpack(packed)
+        batch = Batch(schema, block_number)
+        (verbs, keys, operands), at = unpack_writes(part), 0
+        for ordinal, count in zip(ordinals, counts, strict=True):
+            batch._keep(verbs[at], ordinal, list(keys[at : at + count]), operands[at])
+            at += count
+        batch._packed = packed
+        batch.close(reason)
+        return batch
 
     def _take(self, verb: int, ordinal: object, keys: list[Any], value: object) -> bool:
         """Takes a call that is plainly right."""

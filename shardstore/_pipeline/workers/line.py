@@ -1,0 +1,231 @@
+"""The assembly line: it gathers blocks into runs for the workers, and then gives each block its turn.
+
+The run's own task puts blocks in, and the line's task takes them out. So a source that makes the run wait
+holds up no block that it has given.
+"""
+
+import asyncio
+import time
+from collections import Counter, deque
+
+from shardstore._core.blocks.forecast import Turn
+from shardstore._pipeline.sources import Ahead, Drawn, Foreseen
+from shardstore._pipeline.workers.conveyor import BlockRun, Conveyor
+from shardstore._pipeline.workers.crew import TRIES, fatal_blocks
+from shardstore._pipeline.workers.division import Group
+from shardstore._pipeline.workers.measuring import Measures
+from shardstore._pipeline.workers.messages import Halt, StageSpec
+from shardstore._pipeline.workers.parcels import Unsendable
+from shardstore._pipeline.workers.payoff import Payoff
+from shardstore._pipeline.workers.workplace import Workplace
+from shardstore._system.wakeup import Wakeup
+
+RUN_BLOCKS_MAX = 1024
+RUN_BYTES_MAX = 4 << 20  # of events
+# The head of a live chain shows as fewer blocks than this at an idle line: after a pause, or time after time.
+_BACKLOG_MIN = 3
+_PAUSE_SECONDS = 0.05
+_LONE_RUNS_MAX = 2
+_SECONDS_BETWEEN_YIELDS = 0.002
+
+
+class Line:
+    """Once it has closed, it takes no more blocks, and its task ends when those that it has are done."""
+
+    def __init__(self, place: Workplace, groups: list[Group], measures: Measures, payoff: Payoff) -> None:
+        self.payoff = payoff
+        self._place, self._groups, self._done_before = place, groups, measures.done
+        modules = {name for group in groups for name in group.modules}
+        self._done = measures.done | modules
+        self._given = {name for group in groups for name in group.needs} - modules - {"events"}
+        self._waiting: deque[Drawn] = deque()
+        self._waiting_bytes = 0
+        self._conveyor: Conveyor | None = None
+        self._run_blocks = self._fitting(measures.seconds / len(groups))
+        self._is_closed = self._is_given_up = self._is_putting = False
+        self._yielded_at = self._idle_since = time.perf_counter()
+        self._lone_runs = self._deaths = 0
+        self._halted: tuple[Drawn, Halt, StageSpec] | None = None
+        self._changed, self._moved = Wakeup(), Wakeup()  # for the line's task, and for the run's
+        self.task = asyncio.create_task(self._work(), name="shardstore line")
+
+    # For the run's task.
+
+    async def put(self, drawn: Drawn) -> bool:
+        """False if the line's task has ended instead."""
+        if self._is_closed or (held := self._held(drawn)) is None:
+            self._is_closed = True
+            self._changed.fire()
+            await asyncio.wait([self.task])
+            return False
+        self._waiting.append(held)
+        self._waiting_bytes += _size(held)
+        self._changed.fire()
+        self._is_putting = True
+        try:
+            while self._is_full() and not self.task.done():
+                await self._moved.wait()
+            if (now := time.perf_counter()) - self._yielded_at >= _SECONDS_BETWEEN_YIELDS:
+                self._yielded_at = now
+                await asyncio.sleep(0)
+        finally:
+            self._is_putting = False
+            self._changed.fire()
+        return True
+
+    async def catch_up(self) -> None:
+        while (self._waiting or self._runs()) and not self.task.done():
+            await self._moved.wait()
+
+    def _held(self, drawn: Drawn) -> Drawn | None:
+        """Its events are pickled at once, since the source may reuse its objects for the next block."""
+        ahead, wrapper = drawn.ahead, self._place.crew.wrapper
+        if ahead.done != self._done_before or ahead.error is not None:
+            return None
+        parcels = dict(ahead.parcels)
+        try:
+            if "events" not in parcels:
+                parcels["events"] = wrapper.parcel("events", drawn.events)
+            for name in self._given:
+                if name in ahead.results and name not in parcels:
+                    parcels[name] = wrapper.parcel(name, ahead.results[name])
+        except Unsendable as error:
+            self._place.obstacles.refuse(error.name, str(error))
+            return None
+        held = Ahead(ahead.done, ahead.results, parcels, ahead.omissions)
+        return Drawn(drawn.clock, None, drawn.blocking, held, drawn.chain)
+
+    def _is_full(self) -> bool:
+        count = len(self._waiting)
+        return count >= _BACKLOG_MIN and (count >= self._run_blocks or self._waiting_bytes >= RUN_BYTES_MAX)
+
+    def _runs(self) -> deque[BlockRun]:
+        return self._conveyor.runs if self._conveyor else deque()
+
+    # The line's task.
+
+    async def _work(self) -> None:
+        try:
+            while self._waiting or self._runs() or not self._is_closed:
+                if self._runs():
+                    self._launch()
+                    await self._see_to(self._runs()[0])
+                elif self._waiting and not self._is_filling():
+                    await self._start_again()
+                else:
+                    await self._changed.wait()
+        finally:
+            self._is_closed = True
+            self._take_back()
+
+    def _is_filling(self) -> bool:
+        """Whether the source has only paused for this task's sake, and may have more at once."""
+        return self._is_putting and len(self._waiting) < _BACKLOG_MIN and not self._has_paused()
+
+    def _has_paused(self) -> bool:
+        return time.perf_counter() - self._idle_since > _PAUSE_SECONDS
+
+    async def _start_again(self) -> None:
+        """The parent does a block that does not simply follow the last, and all once it has given up."""
+        self._lone_runs = self._lone_runs + 1 if len(self._waiting) < _BACKLOG_MIN else 0
+        if self._lone_runs > (0 if self._has_paused() else _LONE_RUNS_MAX) and not self._deaths:
+            self._is_closed = self._is_given_up = True
+        if not self._is_given_up:
+            await self._ready_conveyor()
+            self.payoff.resume()
+            self._launch()
+        if not self._runs():
+            await self._apply_here()
+
+    async def _ready_conveyor(self) -> None:
+        engine = self._place.engine
+        if self._conveyor is None or self._conveyor.forecast.seq != engine.queue.next_seq():
+            self._take_back()
+            await self._place.crew.muster()
+            while engine.queue.pending:
+                engine.backend.hurry(last := engine.queue.pending[-1])
+                await engine.outcome(last)
+            self._conveyor = Conveyor(self._place, self._groups, self._changed.fire)
+
+    def _launch(self) -> None:
+        """A run that is not full goes only if the source has no more, and a worker would be idle."""
+        conveyor, waiting = self._conveyor, self._waiting
+        while conveyor is not None and waiting and len(runs := conveyor.runs) <= 2 * conveyor.width:
+            if runs and not self._is_full() and (self._is_putting or len(runs) > conveyor.width):
+                return
+            blocks, turns = list[Drawn](), list[Turn]()
+            while waiting and len(blocks) < self._run_blocks:
+                if (turn := conveyor.forecast.turn_of(waiting[0].clock)) is None:
+                    break
+                blocks.append(self._take_waiting())
+                turns.append(turn)
+            if not blocks:
+                return
+            conveyor.add(BlockRun(blocks, turns))
+
+    def _take_waiting(self) -> Drawn:
+        self._waiting_bytes -= _size(self._waiting[0])
+        self._moved.fire()
+        return self._waiting.popleft()
+
+    def _fitting(self, block_seconds: float) -> int:
+        blocks = self._place.crew.pool.run_seconds / max(block_seconds, 1e-9)
+        return max(1, min(RUN_BLOCKS_MAX, int(blocks)))
+
+    async def _see_to(self, run: BlockRun) -> None:
+        assert self._conveyor is not None
+        if run.halts:
+            halt, stage = min(run.halts, key=lambda pair: pair[0].at)
+            self._halted = run.blocks[halt.at], halt, stage
+            self._is_closed = self._is_given_up = True
+            self._take_back()
+        elif run.is_lost:
+            self._deaths += 1
+            if self._deaths >= TRIES:
+                raise fatal_blocks(f"blocks from {run.blocks[0].clock.number} on")
+            self._take_back()
+        elif self._conveyor.is_finished(run):
+            self._run_blocks = self._fitting(max(self._conveyor.block_seconds.values()))
+            await self._apply_run(run)
+        else:
+            await self._changed.wait()
+
+    async def _apply_run(self, run: BlockRun) -> None:
+        writes, waits = 0, Counter[str]()
+        for at, (drawn, turn) in enumerate(zip(run.blocks, run.turns, strict=True)):
+            omissions = [*drawn.ahead.omissions, *run.omissions.get(at, ())]
+            ahead = Ahead(self._done, drawn.ahead.results, run.parcels[at], omissions)
+            job = await self._place.apply(drawn, Foreseen(turn.seq, ahead))
+            if job is None or job.seq != turn.seq:  # it was orphaned, or someone else has written
+                del run.blocks[: at + 1]
+                self._take_back()
+                return
+            writes += job.writes
+        for done in run.finished.values():
+            self._place.profile.add_from_worker(done.costs, len(run.blocks))
+            waits.update(done.waits)
+        self._runs().popleft()
+        self._deaths, self._idle_since = 0, time.perf_counter()
+        if not self.payoff.goes_on(len(run.blocks), writes, waits):
+            self._is_closed = True
+        self._moved.fire()
+
+    def _take_back(self) -> None:
+        """Drops the conveyor, with all that the workers have made of its blocks."""
+        if self._conveyor is not None:
+            blocks, self._conveyor = self._conveyor.dismantle(), None
+            self._waiting.extendleft(reversed(blocks))
+            self._waiting_bytes += sum(map(_size, blocks))
+        self._moved.fire()
+
+    async def _apply_here(self) -> None:
+        drawn = self._waiting[0]
+        job = await self._place.apply(drawn, None)
+        self._take_waiting()
+        if self._halted is not None and self._halted[0] is drawn and job is not None:
+            self._place.obstacles.learn(*self._halted[1:])
+        self._idle_since = time.perf_counter()
+
+
+def _size(held: Drawn) -> int:
+    return sum(map(len, held.ahead.parcels.values()))

@@ -1,0 +1,147 @@
+"""Measures a stretch of blocks that the parent does by itself, as the ground for sharing out the next.
+
+Other programs take the processor at random moments, so a time is CPU time plus only that waiting which recurs
+in block after block, as that of a live source or of a handler that sleeps.
+"""
+
+import statistics
+import time
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from shardstore._pipeline.calling import Inputs
+from shardstore._pipeline.profile import Cost, Costs, Profile
+from shardstore._pipeline.sources import Ahead
+from shardstore._pipeline.workers.crew import Crew
+from shardstore._pipeline.workers.obstacles import Obstacles
+from shardstore._pipeline.workers.parcels import Unsendable, opened
+
+_BLOCKS_MIN = 4
+_TIMES_LONGER_FOR_FEWER_BLOCKS = 8
+_SHARE_FOR_WEIGHING = 0.05
+
+
+@dataclass
+class Weight:
+    """Of sending one input for one block."""
+
+    wrapping_seconds: float = 0.0
+    opening_seconds: float = 0.0
+    size: float = 0.0
+
+
+class Measures(NamedTuple):
+    """Each is for one block. `seconds` is all of its time, and `aside_seconds` that of other threads.
+
+    `elapsed_seconds` is by the clock alone. The inputs in `parcels` came pickled.
+    """
+
+    done: frozenset[str]
+    parcels: frozenset[str]
+    seconds: float
+    elapsed_seconds: float
+    aside_seconds: float
+    module_seconds: dict[str, float]
+    writes: dict[str, float]
+    weights: dict[str, Weight]
+
+
+class Stopwatch:
+    """`names` are the inputs that modules take. It starts over if other modules are done ahead."""
+
+    def __init__(
+        self, profile: Profile, names: set[str], seconds: float, crew: Crew, obstacles: Obstacles
+    ) -> None:
+        self._profile, self._names, self._seconds = profile, names, seconds
+        self._crew, self._obstacles = crew, obstacles
+        self._done: frozenset[str] | None = None
+        self._blocks = 0
+        profile.watcher = self._watch
+
+    def is_due(self) -> bool:
+        seconds = self._seconds * (1 if self._blocks >= _BLOCKS_MIN else _TIMES_LONGER_FOR_FEWER_BLOCKS)
+        return self._blocks > 0 and time.perf_counter() - self._started >= seconds
+
+    def stop(self) -> Measures:
+        assert self._done is not None
+        self._profile.watcher = None
+        elapsed = time.perf_counter() - self._started - self._weighing_seconds
+        aside = time.process_time() - time.thread_time() - self._aside_before
+        blocks, costs = self._blocks, self._costs_so_far()
+        for name, cost in costs.items():
+            cost.add(self._costs_before[name], -1)
+            if cost.own_reads:
+                self._obstacles.reading_own.add(name)
+        count = self._weighings
+        waits = {name: _median_step(totals) for name, totals in self._waits_so_far.items()}
+        return Measures(
+            self._done,
+            self._parcels,
+            self._cpu_seconds / blocks + max(min(self._block_waits), sum(waits.values())),
+            elapsed / blocks,
+            max(0.0, aside) / blocks,
+            {name: cost.cpu_seconds / blocks + waits[name] for name, cost in costs.items()},
+            {name: cost.writes / blocks for name, cost in costs.items()},
+            {
+                name: Weight(one.wrapping_seconds / count, one.opening_seconds / count, one.size / count)
+                for name, one in self._weights.items()
+            },
+        )
+
+    def _watch(self, ahead: Ahead, inputs: Inputs) -> None:
+        if ahead.done != self._done:
+            self._start(ahead)
+            return
+        self._blocks += 1
+        now, cpu_seconds = time.perf_counter(), time.thread_time() - self._cpu_at
+        self._cpu_seconds += cpu_seconds
+        self._block_waits.append(now - self._block_at - cpu_seconds)
+        if self._weighing_seconds <= _SHARE_FOR_WEIGHING * (now - self._started):
+            self._weigh(inputs)
+            self._weighing_seconds += time.perf_counter() - now
+        self._next_block()
+
+    def _next_block(self) -> None:
+        for name, cost in self._profile.costs.items():
+            self._waits_so_far[name].append(cost.seconds - cost.cpu_seconds)
+        self._block_at, self._cpu_at = time.perf_counter(), time.thread_time()
+
+    def _start(self, ahead: Ahead) -> None:
+        self._done, self._parcels = ahead.done, frozenset(ahead.parcels)
+        self._wrapper = self._crew.wrapper
+        self._blocks = self._weighings = 0
+        self._weighing_seconds = self._cpu_seconds = 0.0
+        self._block_waits: list[float] = []
+        self._waits_so_far: dict[str, list[float]] = {name: [] for name in self._profile.costs}
+        self._weights: dict[str, Weight] = {}
+        self._costs_before = self._costs_so_far()
+        self._aside_before = time.process_time() - time.thread_time()
+        self._started = time.perf_counter()
+        self._next_block()
+
+    def _weigh(self, inputs: Inputs) -> None:
+        self._weighings += 1
+        for name in (self._names & inputs.keys()) - self._obstacles.unsendable.keys():
+            started = time.thread_time()
+            try:
+                parcel = self._wrapper.parcel(name, inputs[name])
+                wrapped = time.thread_time()
+                opened(name, parcel)
+            except Unsendable as error:
+                self._obstacles.refuse(name, str(error))
+                continue
+            weight = self._weights.setdefault(name, Weight())
+            weight.opening_seconds += time.thread_time() - wrapped
+            weight.wrapping_seconds += wrapped - started
+            weight.size += len(parcel)
+
+    def _costs_so_far(self) -> Costs:
+        costs = {name: Cost() for name in self._profile.costs}
+        for name, cost in costs.items():
+            cost.add(self._profile.costs[name])
+        return costs
+
+
+def _median_step(totals: list[float]) -> float:
+    return statistics.median([after - before for before, after in pairwise(totals)])

@@ -1,0 +1,77 @@
+"""What keeps modules in the parent. It costs only speed, so each is told once, as a warning."""
+
+import pickle
+import time
+
+from shardstore._core.schema import Schema
+from shardstore._pipeline.graph import Step
+from shardstore._pipeline.workers.messages import Halt, StageSpec
+from shardstore._system.log import logger
+
+_TOP_LEVEL = "Define it at the top level of a module other than __main__."
+
+
+class Obstacles:
+    """`staying` gives the reason for each module, and `unsendable` for each input that no parcel can hold.
+
+    A store that is `too_cold` had its readers wait too long for its keys, so they stay until that time.
+    """
+
+    def __init__(self) -> None:
+        self.staying: dict[str, str] = {}
+        self.unsendable: dict[str, str] = {}
+        self.reading_own: set[str] = set()
+        self.too_cold: dict[str, float] = {}
+
+    def keep(self, name: str, reason: str, remedy: str) -> None:
+        if name not in self.staying:
+            self.staying[name] = reason
+            logger("shardstore").warning(
+                "a module cannot run on workers, so it stays in this process with all that depends on it",
+                module=name,
+                reason=reason,
+                remedy=remedy,
+            )
+
+    def refuse(self, name: str, reason: str) -> None:
+        if name not in self.unsendable:
+            self.unsendable[name] = reason
+            logger("shardstore").warning(
+                "the events cannot be sent to workers"
+                if name == "events"
+                else "a map's result cannot be sent, so it runs in one process with the modules that take it",
+                **({} if name == "events" else {"module": name}),
+                reason=reason,
+                remedy="Give plain data, or instances of classes from the top level of a module.",
+            )
+
+    def learn(self, halt: Halt, stage: StageSpec) -> None:
+        """From a stage's halt at a block that the parent has since done without trouble."""
+        if halt.kind == "reads own store" and halt.name is not None:
+            self.reading_own.add(halt.name)
+        elif halt.kind == "unsendable" and halt.name is not None:
+            self.refuse(halt.name, halt.reason)
+        elif halt.kind == "raised":
+            for name in stage.modules if halt.name is None else [halt.name]:
+                reason = f"it failed on a worker but not here, with {halt.reason}"
+                self.keep(name, reason, "A handler must depend only on its parameters.")
+
+    def is_cold(self, store: str) -> bool:
+        return self.too_cold.get(store, 0) > time.monotonic()
+
+    def pickled(self, step: Step, schema: Schema | None) -> bytes | None:
+        """The module as a worker loads it, or `None` if it must stay."""
+        try:
+            if "__main__" in homes_of(step, schema):
+                raise pickle.PicklingError("it is defined in __main__")
+            return pickle.dumps((step, schema and schema.store, schema and schema.index))
+        except Exception as error:
+            self.keep(step.module.name, f"a worker cannot import it: {error}", _TOP_LEVEL)
+            return None
+
+
+def homes_of(step: Step, schema: Schema | None) -> set[str]:
+    """The Python modules that define the handler and its store's records."""
+    function, record_type = step.module.function, schema and schema.store.record_type
+    home = getattr(getattr(function, "func", function), "__module__", None) or ""
+    return {home, record_type.__module__} if isinstance(record_type, type) else {home}

@@ -1,0 +1,35 @@
+"""What the parts of a run with workers share for as long as it lasts."""
+
+import itertools
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from shardstore._actors.engine import Engine
+from shardstore._core.blocks.jobs import BlockJob
+from shardstore._pipeline.profile import SAMPLED_ONE_IN, Profile
+from shardstore._pipeline.sources import Drawn, Foreseen
+from shardstore._pipeline.workers.crew import Crew
+from shardstore._pipeline.workers.messages import StageSpec
+from shardstore._pipeline.workers.obstacles import Obstacles
+
+Apply = Callable[[Drawn, Foreseen | None], Awaitable[BlockJob | None]]  # gives a block its turn
+
+_stage_ids = itertools.count()
+
+
+class Workplace(NamedTuple):
+    engine: Engine
+    crew: Crew
+    obstacles: Obstacles
+    profile: Profile
+    apply: Apply
+
+    def new_stage(
+        self,
+        modules: tuple[str, ...],
+        exports: frozenset[str],
+        copies: frozenset[str] = frozenset(),
+        memory_bytes: int = 0,
+    ) -> StageSpec:
+        timed_one_in = 1 if self.profile.is_exact else SAMPLED_ONE_IN
+        return StageSpec(next(_stage_ids), modules, exports, copies, memory_bytes, timed_one_in)

@@ -1,0 +1,283 @@
+"""When workers are used, which modules they get, and how much of the state they hold."""
+
+import asyncio
+import importlib
+import os
+import re
+import sys
+import threading
+
+import pytest
+
+import shardstore
+from shardstore import Clock, Pipeline
+from shardstore._api.database import engine_of
+from shardstore._pipeline.workers import conveyor, crew, division, line, payoff, pools
+from shardstore._pipeline.workers.measuring import Measures, Weight
+from shardstore._pipeline.workers.obstacles import Obstacles
+from support.commands import cli
+from support.eager import make_eager, use_threads
+from support.handlers import every_policy, ledger, sleepy
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    monkeypatch.setattr(pools.os, "sched_getaffinity", lambda pid: range(8))
+
+
+async def test_a_backfill_goes_to_workers_and_the_live_blocks_after_it_do_not(many_cores):
+    committed, live = asyncio.Queue(), []
+
+    async def chain():
+        for number in range(5000):
+            yield Clock(number), 0.002
+            if await db["second"].get(f"block:{db.head.number}") != os.getpid():
+                break
+        for later in range(number + 1, number + 9):
+            while (await committed.get()).clock.number < later - 1:
+                pass
+            live.append(later)
+            yield Clock(later), 0.002
+
+    async with shardstore.open(sleepy.stores) as db:
+        result = await sleepy.run(db, chain(), workers=2, on_event=committed.put)
+        places = await db["second"].get_many([f"block:{number}" for number in live])
+        assert result.applied < 5000 and places[3:] == [os.getpid()] * 5
+
+
+async def test_no_worker_is_started_for_tiny_blocks_or_a_live_chain(monkeypatch, many_cores):
+    started = []
+    monkeypatch.setattr(crew.Crew, "muster", lambda *arguments: started.append(1))
+
+    async def live():
+        for number in range(12):
+            await asyncio.sleep(0.03)
+            yield Clock(number), 0.001
+
+    for pipeline, source in [(sleepy, live()), (ledger, ((Clock(number), []) for number in range(20_000)))]:
+        async with shardstore.open(pipeline.stores) as db:
+            await pipeline.run(db, source, workers=2)
+    assert not started
+
+
+def divided(pipeline, seconds, workers, rest=1e-4, weights=None, **obstacles):
+    noted = Obstacles()
+    vars(noted).update(obstacles)
+    steps = pipeline._steps()
+    each = {step.module.name: seconds.get(step.module.name, 0) for step in steps}
+    total = rest + sum(each.values())
+    measures = Measures(
+        frozenset(), frozenset(), total, total, 0, each, dict.fromkeys(each, 10), weights or {}
+    )
+    groups = division.divided(division.Graph(steps, frozenset(), noted), measures, workers, 64)
+    return [({*group.modules} & seconds.keys(), group.is_spread) for group in groups]
+
+
+def test_modules_are_divided_by_their_cost():
+    heavy = {"volumes": 1e-3, "peaks": 1e-3, "streaks": 2e-3}
+    own = {"reading_own": {"streaks"}}
+    groups = [modules for modules, _ in divided(every_policy, heavy, 6, **own)]
+    assert {"streaks"} in groups and all(len(modules) <= 2 for modules in groups)
+    assert divided(every_policy, {"trades": 1e-2}, 8)[0] == ({"trades"}, True)
+    assert divided(every_policy, heavy, 6, rest=0.1) == []
+    assert divided(every_policy, dict.fromkeys(heavy, 1e-6), 6) == []
+    assert divided(every_policy, heavy, 6, weights={"events": Weight(5e-3, 0, 0)}) == []
+    assert divided(every_policy, heavy, 6, staying={"trades": ""}) == []
+    staying = divided(every_policy, heavy, 6, staying={"volumes": ""}, **own)
+    assert set().union(*(modules for modules, _ in staying)) == {"streaks"}
+
+
+def test_a_line_that_loses_is_ended_and_not_tried_again_at_once(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(
+        payoff, "time", type("Time", (), dict.fromkeys(["monotonic", "perf_counter"], lambda: now[0]))
+    )
+    measures = Measures(frozenset(), frozenset(), 0.01, 0.01, 0, {"m": 0.01}, {"m": 9}, {})
+
+    def runs_until_it_ends(seconds, writes, waits):
+        account, obstacles = payoff.Account(), Obstacles()
+        judged = payoff.Payoff(account, measures, obstacles)
+        for count in range(1, 10_000):
+            now[0] += seconds
+            if not judged.goes_on(10, writes, waits):
+                return count, account.can_afford_a_line(), set(obstacles.too_cold)
+
+    assert runs_until_it_ends(0.25, 90, {"s": 0.2, "t": 0.01}) == (2, False, {"s"})
+    assert runs_until_it_ends(0.0625, 90, {}) == (480, True, set())  # it is measured anew after 30 seconds
+    assert runs_until_it_ends(0.125, 900, {}) == (8, True, set())  # or once the blocks have changed
+
+
+GLOBALS = """
+import os
+from shardstore import Pipeline
+
+class Settings:
+    step = 1
+
+pipeline, STEP, SETTINGS, CALLS, SKIP = Pipeline(), 1, Settings(), [], Settings()
+
+@pipeline.store("add")
+def counts(out):
+    out.add(0, "n", 1)
+
+@pipeline.store("set")
+async def assigned(counts, out):
+    out.set(0, "n", STEP * await counts.get_last("n"))
+
+@pipeline.store("add")
+def configured(out):
+    out.add(0, "n", SETTINGS.step)
+
+@pipeline.store("set")
+async def recording(clock, counts, out):
+    CALLS.append(clock.number)
+
+@pipeline.map
+async def marked(clock, counts):
+    return SKIP if clock.number > 20 else None
+
+@pipeline.store("add")
+def skipped(marked, out):
+    out.add(0, "n", int(marked is SKIP))
+"""
+
+
+async def test_handlers_that_a_worker_would_run_differently_stay_here(tmp_path, monkeypatch, caplog):
+    on_workers = make_eager(monkeypatch)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "with_globals.py").write_text(GLOBALS)
+    module = importlib.import_module("with_globals")
+    del sys.modules["with_globals"]
+    monkeypatch.setitem(sys.modules, "with_globals", module)
+    module.STEP, module.SETTINGS.step, lock, pipeline = 2, 3, threading.Lock(), module.pipeline
+
+    @pipeline.store("add")
+    async def local(counts, out):
+        with lock:
+            out.add(0, "n", 1)
+
+    pipeline.store("add", name="after_local")(lambda local, out: out.add(0, "n", len(local.deltas)))
+    async with shardstore.open(pipeline.stores) as db:
+        await pipeline.run(db, [(Clock(number), None) for number in range(1, 101)], workers=2)
+        totals = [await db[name].get("n") for name in ("assigned", "configured", "skipped", "after_local")]
+    assert (totals, module.CALLS) == ([200, 300, 80, 100], list(range(1, 101)))
+    assert set(+on_workers) == {"counts", "marked", "skipped"}
+    named = set(re.findall(r"module=(\w+)", caplog.text))
+    assert named - {"marked"} == {"assigned", "configured", "recording", "local", "after_local"}
+
+
+async def test_a_result_that_is_known_by_identity_is_not_copied(tmp_path, monkeypatch, caplog):
+    make_eager(monkeypatch)
+    use_threads(monkeypatch)
+    (tmp_path / "by_identity.py").write_text(GLOBALS)
+    monkeypatch.syspath_prepend(tmp_path)
+    pipeline = importlib.import_module("by_identity").pipeline._part_for(["skipped"])
+    async with shardstore.open(pipeline.stores) as db:
+        await pipeline.run(db, [(Clock(number), None) for number in range(1, 101)], workers=3)
+        assert await db["skipped"].get("n") == 80
+    assert "by `is`" in caplog.text
+
+
+async def test_a_resumed_run_copies_what_it_reads_and_keeps_within_the_budget(tmp_path, monkeypatch):
+    keys, budget = [f"holder:{number:06}" for number in range(60_000)], 1 << 20
+    few = [(Clock(1 + at), keys[at % 7 * 5001 :][:3]) for at in range(60)]
+    many = [(Clock(100 + at), keys[at * 100 :][:100]) for at in range(300)]
+    digests, answered, held, lent = [], [], [], []
+    on_workers = make_eager(monkeypatch)
+    use_threads(monkeypatch)
+    monkeypatch.setattr(line, "RUN_BLOCKS_MAX", 1)
+    pack, on_reply = crew.pack, conveyor.Conveyor._on_reply
+    monkeypatch.setattr(crew, "pack", lambda answer: answered.append(answer) or pack(answer))
+
+    def note_memory(self, run, number, reply):
+        on_reply(self, run, number, reply)
+        held.append(sum(self._memory.values()))
+        lent.append(budget - engine_of(db).backend.shards.group._budget)
+
+    monkeypatch.setattr(conveyor.Conveyor, "_on_reply", note_memory)
+    for workers in (0, 1):
+        async with shardstore.open(
+            ledger.stores, tmp_path / str(workers), undo_blocks=4, memory_bytes=budget
+        ) as db:
+            async with db.block(Clock(0)) as block:
+                block["balances"].add_many(0, keys, 5)
+            await ledger.run(db, few, workers=workers)
+            copied = sum(len(answer[0] if isinstance(answer, tuple) else answer) for answer in answered)
+            await ledger.run(db, many, workers=workers, on_event=lambda event: None)
+            digests.append(await db.digest())
+    assert digests[0] == digests[1] and on_workers["seen"] > 340
+    assert 0 < copied < 2000
+    assert budget // 8 < max(held) < budget // 3 and max(lent) > budget // 8
+
+
+PROJECT = """
+import os, time
+from shardstore import Clock, Pipeline
+
+def numbers(locations, history, last_block=2000):
+    for number in range(history[-1].number + 1 if history else 1, last_block + 1):
+        yield Clock(number), [number]
+
+pipeline = Pipeline(source=numbers)
+
+@pipeline.map
+def doubled(events):
+    return events * 2
+
+@pipeline.store("add", "int64")
+def sums(doubled, out):
+    out.add_many(0, ["a", "b", "c"], sum(doubled))
+"""
+HEAVY = """
+@pipeline.store("add", "int64")
+async def {0}(sums, out):
+    time.sleep(0.002 if not await out.get("elsewhere") else 0)
+    await sums.get_at(0, "a"), await sums.get_many(["b", "c"]), await sums.has_first("c")
+    out.add(0, "elsewhere", int(os.getppid() != {1}))
+"""
+
+
+def test_a_rebuild_uses_workers(tmp_path):
+    project, state = tmp_path / "project.py", tmp_path / "state"
+    project.write_text(PROJECT)
+    cli("run", project, "--state", state)
+    project.write_text(PROJECT + HEAVY.format("one", os.getpid()) + HEAVY.format("other", os.getpid()))
+    cli("run", project, "--state", state, "--rebuild", "--workers", 2)
+    with shardstore.read(state) as read:
+        assert read["sums"].get("a") == 2000 * 2001
+        assert read["one"].get("elsewhere") + read["other"].get("elsewhere") > 0
+
+
+@pytest.mark.parametrize("pure_python", ["0", "1"])
+def test_a_profile_gives_each_modules_time_writes_and_reads_and_the_bound(tmp_path, monkeypatch, pure_python):
+    monkeypatch.setenv("SHARDSTORE_PURE_PYTHON", pure_python)
+    (tmp_path / "project.py").write_text(PROJECT + HEAVY.format("slow", os.getpid()))
+    *_, table, bound = cli("run", tmp_path / "project.py", "--last-block", 100, "--profile").stdout.split(
+        "\n\n"
+    )
+    rows = {row[0]: row[1:] for row in (re.split(r"\s\s+", line) for line in table.splitlines())}
+    assert list(rows)[:2] == ["module", "slow"] and list(rows)[-2:] == [
+        "(the source)",
+        "(applying and logging)",
+    ]
+    assert [rows[name][2:] for name in ("slow", "sums", "doubled")] == [
+        ["100", "500"],
+        ["300", "0"],
+        ["0", "0"],
+    ]
+    shares = [float(row[0][:-1]) for name, row in rows.items() if name != "module"]
+    assert sum(shares) == pytest.approx(100, abs=0.3)
+    assert "bound by the module slow" in bound
+    assert float(re.search(r"at most ([\d.]+) times", bound)[1]) == pytest.approx(100 / shares[0], abs=0.1)
+
+
+async def test_every_run_knows_its_modules_shares_of_the_time():
+    pipeline = Pipeline()
+    pipeline.map(lambda: threading.Event().wait(0.005), name="slow")
+    pipeline.store(name="quick")(lambda out: None)
+    async with shardstore.open(pipeline.stores) as db:
+        run = pipeline._prepare(db, 0, None, None)
+        await run.over([(Clock(number), None) for number in range(40)])
+    assert run.profile.costs["slow"].blocks == 3
+    assert sum(run.profile.time_shares().values()) == pytest.approx(1)
+    assert max(run.profile.time_shares().items(), key=lambda pair: pair[1])[0] == "slow"
