@@ -13,9 +13,10 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -57,13 +58,10 @@ def make_blocks(client: httpx.Client, block_seconds: float) -> None:
         time.sleep(block_seconds)
 
 
-def url_of(node: subprocess.Popen[str]) -> str:
+def url_in(output: Iterable[str]) -> str:
     """Waits for this very anvil, so that another one on the same port is never written to."""
-    assert node.stdout is not None
-    for line in node.stdout:
+    for line in output:
         if line.startswith("Listening on "):
-            # It logs each request, and would block on a full pipe.
-            threading.Thread(target=deque, args=(node.stdout, 0), daemon=True).start()
             return f"http://{line.split()[-1]}"
     sys.exit("anvil did not start. If its port is taken, give another with --port.")
 
@@ -78,9 +76,12 @@ def main() -> None:
         sys.exit("anvil is missing. Run scripts/install-anvil, or install Foundry.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it stops anvil too
     command = [anvil, "--host", "127.0.0.1", "--port", str(options.port), "--no-mining"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as node, suppress(KeyboardInterrupt):
+    node = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    assert node.stdout is not None
+    with node, ThreadPoolExecutor(1) as thread, suppress(KeyboardInterrupt):
         try:
-            url = url_of(node)
+            url = url_in(node.stdout)
+            thread.submit(deque, node.stdout, 0)  # anvil logs each request, and would block on a full pipe
             print("the chain is at", url, flush=True)
             with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
                 make_blocks(client, options.block_seconds)

@@ -74,6 +74,7 @@ class Reader:
     def interrupt(self, name):
         self.servers[name].send_signal(signal.SIGINT)
         assert self.servers[name].wait(30) == 0
+        assert "Traceback" not in (self.folder / f"{name}.log").read_text()
 
     def follow(self, script, shown=""):
         patterns = [f"^{re.escape(line).replace('…', '.*')}$" for line in shown.splitlines()]
