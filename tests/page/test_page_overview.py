@@ -29,7 +29,7 @@ async def test_the_demo_fills_every_view_in_any_width_and_ends_on_ctrl_c(page):
             for name, words in [
                 ("Lag", r"\d+ blocks?\d+ s behind"),
                 ("Writes", r"\dK? a second"),
-                ("Modules", "tradesmap"),
+                ("Modules", r"Most time\w+ \d+%"),
                 ("Stores", "positionsadd · biginthistory"),
                 ("Shards", "its even share"),
                 ("Recent reorgs", r"\d blocks?"),
