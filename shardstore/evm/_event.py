@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from shardstore.errors import InputError
 from shardstore.evm._abi.declaration import Declaration, declarations_of, pick
 from shardstore.evm._abi.readers import Malformed
 from shardstore.evm._log import Log
@@ -36,7 +35,7 @@ class DecodedLog(_Fields):
 
 
 class Event:
-    """Decodes one event, given its Solidity declaration or an ABI. It needs the `abi` extra.
+    """Decodes one event, given its Solidity declaration or an ABI.
 
         SYNC = evm.Event("Sync(uint112 reserve0, uint112 reserve1)")
         for sync in SYNC.decode(logs):
@@ -59,16 +58,9 @@ class Event:
     def __setstate__(self, state: tuple[Declaration, frozenset[int]]) -> None:
         self._declaration, self._known_topic_counts = state
         self._signature = self._declaration.signature
-        try:
-            from shardstore.evm._abi.codec import EventCodec
+        from shardstore.evm._abi.codec import EventCodec
 
-            # The hash function's backend is imported at its first use.
-            self._codec = EventCodec(self._declaration)
-        except ImportError:
-            raise InputError(
-                'evm.Event needs eth-abi. Run `pip install eth-abi "eth-hash[pycryptodome]"`, or '
-                '`pip install ".[abi]"` in shardstore\'s checkout.'
-            ) from None
+        self._codec = EventCodec(self._declaration)
 
     def __repr__(self) -> str:
         return f"<Event {self.signature}>"

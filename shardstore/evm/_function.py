@@ -63,15 +63,10 @@ def _padded_text(data: bytes) -> str | None:
 
 class Function:
     def __init__(self, signature: str) -> None:
-        try:
-            from eth_hash.auto import keccak
+        from eth_hash.auto import keccak
 
-            from shardstore.evm._abi.codec import _check
-        except ImportError:
-            raise InputError(
-                'chain.call needs eth-abi. Run `pip install eth-abi`, or `pip install ".[abi]"` in '
-                "shardstore's checkout."
-            ) from None
+        from shardstore.evm._abi.codec import _check
+
         name, self._inputs, outputs = _parse(signature)
         _check(name, self._inputs)
         _check(name, outputs)
@@ -85,9 +80,11 @@ class Function:
             raise InputError(f"{self.signature} takes {len(self._inputs)} arguments, not {len(arguments)}.")
         if not arguments:
             return self._selector
-        from eth_abi.abi import encode
-        from eth_abi.exceptions import EncodingError
-
+        try:
+            from eth_abi.abi import encode
+            from eth_abi.exceptions import EncodingError
+        except ImportError:
+            raise InputError(f"{self.signature}: a call with arguments {_values.NEEDS_ETH_ABI}") from None
         values = []
         for at, (one, value) in enumerate(zip(self._inputs, arguments, strict=True), 1):
             try:

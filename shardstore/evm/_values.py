@@ -11,6 +11,9 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 TOPICS_MAX = 4
+NEEDS_ETH_ABI = (
+    'needs eth-abi. Run `pip install eth-abi`, or `pip install ".[abi]"` in shardstore\'s checkout.'
+)
 INTEGER_MAX = 2**63 - 1
 ADDRESS_PADDING = "0x" + "00" * 12
 

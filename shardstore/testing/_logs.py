@@ -18,9 +18,11 @@ def log(event: Event, address: str, /, *values: Any, **named: Any) -> Log:
     """
     if not isinstance(event, Event):
         raise InputError(f"A log needs an evm.Event, not {_values.shown(event)}.")
-    from eth_abi.abi import encode
-    from eth_abi.exceptions import EncodingError
-
+    try:
+        from eth_abi.abi import encode
+        from eth_abi.exceptions import EncodingError
+    except ImportError:
+        raise InputError(f"testing.log {_values.NEEDS_ETH_ABI}") from None
     try:
         contract = _values.address(address)
     except _values.BadValue as error:

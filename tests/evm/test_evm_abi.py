@@ -6,10 +6,10 @@ from decimal import Decimal
 
 import eth_abi
 import pytest
-from eth_abi.exceptions import DecodingError, EncodingError
+from eth_abi.exceptions import ABITypeError, DecodingError, EncodingError, ParseError
 from eth_abi.grammar import TupleType, parse
 
-from shardstore import evm
+from shardstore import InputError, evm
 
 CONTRACT = "0x" + "c0" * 20
 
@@ -133,3 +133,25 @@ def test_topics_decode_as_words_do_and_parameters_keep_their_order():
                 if wanted
                 else []
             )
+
+
+def test_the_types_that_an_event_takes_are_those_of_eth_abi():
+    def by_eth_abi(name):
+        try:
+            parse(name).validate()
+        except (ABITypeError, ParseError):
+            return False
+        return eth_abi.is_encodable_type(name)
+
+    def by_event(name):
+        try:
+            evm.Event({"type": "event", "name": "A", "inputs": [{"name": "a", "type": name}]})
+        except InputError:
+            return False
+        return True
+
+    bases = "uint int bytes byte address bool string fixed ufixed function Uint IERC".split()
+    sizes = ["", *map(str, range(265)), "08", "032", "8x1", "128x18", "128x81"]
+    names = {base + size for base in bases for size in sizes}
+    aliases = {"uint", "int", "byte", "fixed", "ufixed"}
+    assert set(filter(by_event, names)) == set(filter(by_eth_abi, names - aliases)) | aliases

@@ -3,31 +3,45 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eth_abi import is_encodable_type  # type: ignore[attr-defined]
-from eth_abi.exceptions import ABITypeError, ParseError
-from eth_abi.grammar import parse
 from eth_hash.auto import keccak
 
 from shardstore.errors import InputError
 from shardstore.evm._abi.declaration import Declaration, Parameter
 from shardstore.evm._abi.readers import DIRTY_ADDRESS, Malformed, keys_of, reader_of, struct_of
-from shardstore.evm._values import ADDRESS_PADDING, TOPICS_MAX
+from shardstore.evm._values import ADDRESS_PADDING, NEEDS_ETH_ABI, TOPICS_MAX
 
 Topics = Sequence[str]
+
+# Known without eth-abi, whose import would cost every process half a second.
+_COMMON_TYPES = frozenset(
+    ["address", "bool", "bytes", "string"]
+    + [f"{sign}int{8 * size}" for sign in ("", "u") for size in range(1, 33)]
+    + [f"bytes{size}" for size in range(1, 33)]
+)
+_REMEDY = "Write a contract as address, an enum as uint8, and a struct as its members in parentheses."
 
 
 def _check(event: str, parameters: Sequence[Parameter]) -> None:
     keys_of(parameters)
     for parameter in parameters:
         _check(event, parameter.components)
-        if not (parameter.components or _is_elementary(parameter.base)) or "[0" in parameter.dimensions:
-            raise InputError(
-                f"{event}: {parameter.type()} is not an ABI type. Write a contract as address, an enum as "
-                "uint8, and a struct as its members in parentheses."
-            )
+        is_known = parameter.components or _is_elementary(event, parameter.base)
+        if not is_known or "[0" in parameter.dimensions:
+            raise InputError(f"{event}: {parameter.type()} is not an ABI type. {_REMEDY}")
 
 
-def _is_elementary(base: str) -> bool:
+def _is_elementary(event: str, base: str) -> bool:
+    if base in _COMMON_TYPES:
+        return True
+    try:
+        from eth_abi import is_encodable_type  # type: ignore[attr-defined]
+        from eth_abi.exceptions import ABITypeError, ParseError
+        from eth_abi.grammar import parse
+    except ImportError:
+        raise InputError(
+            f"{event}: {base} is not a common ABI type. {_REMEDY} "
+            f"A fixed-point or function type {NEEDS_ETH_ABI}"
+        ) from None
     try:
         parse(base).validate()
     except (ABITypeError, ParseError):
