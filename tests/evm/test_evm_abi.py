@@ -9,7 +9,8 @@ import pytest
 from eth_abi.exceptions import ABITypeError, DecodingError, EncodingError, ParseError
 from eth_abi.grammar import TupleType, parse
 
-from shardstore import InputError, evm
+from shardstore import evm
+from shardstore.evm._abi.codec import _COMMON_TYPES, _is_elementary
 
 CONTRACT = "0x" + "c0" * 20
 
@@ -143,15 +144,20 @@ def test_the_types_that_an_event_takes_are_those_of_eth_abi():
             return False
         return eth_abi.is_encodable_type(name)
 
-    def by_event(name):
-        try:
-            evm.Event({"type": "event", "name": "A", "inputs": [{"name": "a", "type": name}]})
-        except InputError:
-            return False
-        return True
-
-    bases = "uint int bytes byte address bool string fixed ufixed function Uint IERC".split()
+    bases = [
+        "uint",
+        "int",
+        "bytes",
+        "byte",
+        "address",
+        "bool",
+        "string",
+        "fixed",
+        "ufixed",
+        "function",
+        "Uint",
+    ]
     sizes = ["", *map(str, range(265)), "08", "032", "8x1", "128x18", "128x81"]
     names = {base + size for base in bases for size in sizes}
-    aliases = {"uint", "int", "byte", "fixed", "ufixed"}
-    assert set(filter(by_event, names)) == set(filter(by_eth_abi, names - aliases)) | aliases
+    assert {name for name in names if _is_elementary("A", name)} == set(filter(by_eth_abi, names))
+    assert names >= _COMMON_TYPES
