@@ -154,15 +154,42 @@ async def test_rows_equal_a_model(monkeypatch):
         assert await every_page(node.web, "/v1/rows", "rows", entity="tick", prefix="u:") == []
 
 
-async def test_padded_integers_make_rows_unless_they_are_also_written_plain():
+async def test_padded_integers_make_one_row_unless_two_keys_fill_one_cell():
     entity = Entity("tick", "t:{n:int}", columns={"count": "a", "text": "b"})
     async with web_node([A, B], entities=[entity]) as node:
         await commit(node.db, 1, (0, "add", "t:007", 1))
+        await commit(node.db, 2, (0, "set", "t:07", "x"), store=B)
         assert (await node.web.get("/v1/rows?entity=tick")).json()["rows"] == [
-            {"n": 7, "count": "1", "text": None}
+            {"n": 7, "count": "1", "text": "x"}
         ]
-        await commit(node.db, 2, (0, "set", "t:7", "x"), store=B)
-        assert "'t:007' and 't:7'" in (await node.web.get("/v1/rows?entity=tick")).json()["message"]
+        await commit(node.db, 3, (0, "add", "t:7", 1))
+        for query in ("", "&reverse=true&limit=1", "&prefix=t:7", "&prefix=t:07"):
+            message = (await node.web.get(f"/v1/rows?entity=tick{query}")).json()["message"]
+            assert "fill one cell" in message and "'t:007'" in message and "'t:7'" in message
+
+
+async def test_any_padding_of_any_integer_gives_whole_rows():
+    chance = random.Random(1)
+
+    def spelled(number):
+        sign = "-" if number < 0 or (number == 0 and chance.random() < 0.5) else ""
+        return sign + "0" * chance.choice([0, 0, 1, 2, 30]) + str(abs(number))
+
+    entity = Entity("tick", "t:{m:int}:{n:int}", columns={"count": ("a", "v"), "text": "b"})
+    pairs = [(m, n) for m in (-10, -1, 0, 1, 10) for n in (-3, 0, 3, 30)]
+    async with web_node([A, B], entities=[entity]) as node:
+        others = [(0, "add", key, 1) for key in ("t:0", "t:00-", "t:000x", "t:1:00!")]
+        await commit(
+            node.db, 1, *others, *[(0, "add", f"t:{spelled(m)}:{spelled(n)}:v", m) for m, n in pairs]
+        )
+        await commit(
+            node.db, 2, *[(0, "set", f"t:{spelled(m)}:{spelled(n)}", f"{n}") for m, n in pairs], store=B
+        )
+        for limit, reverse in ((1, False), (3, True), (100, False)):
+            found = await every_page(
+                node.web, "/v1/rows", "rows", entity="tick", limit=limit, reverse=reverse
+            )
+            assert sorted(tuple(row.values()) for row in found) == [(m, n, f"{m}", f"{n}") for m, n in pairs]
 
 
 CANDLES = """

@@ -13,25 +13,25 @@ from shardstore._actors.startup import Running
 from shardstore._api.database import Database
 from shardstore._api.json_form import json_field
 from shardstore._api.table import View
-from shardstore._model.checks import shown
 from shardstore._model.entities.layout import EntityLayout, Part
-from shardstore._model.entities.pattern import Placeholder, RowKey
+from shardstore._model.entities.pattern import RowKey
 from shardstore._node.http.answers import Items, answer
 from shardstore._node.http.catalog import layout_named
 from shardstore._node.http.paging import Bounds, next_query, scan_bounds
 from shardstore._node.http.query import Query
+from shardstore._node.http.spellings import Spellings
 from shardstore._node.http.walking import Walk
-from shardstore.errors import InputError
 
 KEYS_OF_A_PAGE_MAX = 5000  # that it looks at, so that a pattern which matches few keys holds nobody up
 _KEYS_OF_A_ROUND = 128
 
+_Cells = dict[tuple[Part, RowKey], tuple[str, Any]]  # the key that fills each, and its value
+
 
 class _Visit(NamedTuple):
-    """A key that the walk met. `stem` is the key without its suffix, if it belongs to a `row`."""
+    """A key that the walk met. It may belong to a `row`."""
 
     key: str
-    stem: str = ""
     row: RowKey | None = None
 
 
@@ -65,6 +65,7 @@ class _RowReader:
             for store in layout.stores
             if self._prefix.startswith(shorter)
         }
+        self._spellings = Spellings(layout.pattern, [view[one] for one in layout.stores], self._closed)
         self._stem_segments = len(layout.pattern.segments)
         self._segments_max = self._stem_segments + max(_ending(part).count(":") for part in layout.parts)
 
@@ -85,37 +86,32 @@ class _RowReader:
             visits.append(self._visit(key, holders))
         return visits
 
-    async def values(self, visits: Sequence[_Visit]) -> dict[tuple[Part, str], Any]:
-        """By part and stem, for the rows that were visited."""
-        plain = {visit.stem: self._plain_stem(visit.row) for visit in visits if visit.row is not None}
-        stems = list({*plain, *plain.values()})
-        values: dict[tuple[Part, str], Any] = {}
+    async def values(self, visits: Sequence[_Visit]) -> _Cells:
+        """Of the rows that were visited."""
+        visited = {visit.row for visit in visits if visit.row is not None}
+        stems = {stem: row for row in visited for stem in await self._spellings.stems_of(row)}
+        values: _Cells = {}
         for part in self._layout.parts if stems else ():
             keys = [stem + _ending(part) for stem in stems]
             read = await self._view[part.store].get_many(keys, closed=self._closed)
-            values |= {(part, stem): one for stem, one in zip(stems, read, strict=True) if one is not None}
-            for padded, stem in plain.items():
-                if padded != stem and (part, stem) in values:
-                    raise InputError(
-                        f"{self._layout.place}: the keys {shown(padded)} and {shown(stem)} write one row's "
-                        "integer in two ways. Pad it in one way, or match it as text by leaving out ':int'."
-                    )
+            for key, row, value in zip(keys, stems.values(), read, strict=True):
+                if value is not None and values.setdefault((part, row), (key, value))[0] != key:
+                    raise self._layout.shared_cell(part, [key], values[part, row][0])
         return values
 
-    def row_that_starts_at(self, visit: _Visit, values: dict[tuple[Part, str], Any]) -> dict[str, Any] | None:
+    def row_that_starts_at(self, visit: _Visit, values: _Cells) -> dict[str, Any] | None:
         if visit.row is None:
             return None
         layout = self._layout
-        present = [part for part in layout.parts if (part, visit.stem) in values]
-        keys = [visit.stem + _ending(part) for part in present]
-        if visit.key != self._first(key for key in keys if key.startswith(self._prefix)):
+        present = {part: values[part, visit.row] for part in layout.parts if (part, visit.row) in values}
+        if visit.key != self._first(key for key, _ in present.values() if key.startswith(self._prefix)):
             return None
         row: dict[str, Any] = dict.fromkeys(column.name for column in layout.columns)
         for column, (cell,) in zip(layout.leading_columns, layout.leading_cells([visit.row]), strict=True):
             row[column.name] = cell
-        for part in present:
+        for part, (_, value) in present.items():
             for column in part.columns:
-                (cell,) = column.cells([values[part, visit.stem]])
+                (cell,) = column.cells([value])
                 row[column.name] = json_field(column.type, cell)
         return row
 
@@ -124,14 +120,8 @@ class _RowReader:
         for part in self._layout.parts:
             if part.store.name in holders and key == stem + _ending(part):
                 _, matched = self._layout.matches(part, [key])
-                return _Visit(key, stem, matched[0] if matched else None)
+                return _Visit(key, matched[0] if matched else None)
         return _Visit(key)
-
-    def _plain_stem(self, row: RowKey) -> str:
-        """With no padding in its integers."""
-        cells = iter(row)
-        segments = self._layout.pattern.segments
-        return ":".join(str(next(cells)) if isinstance(one, Placeholder) else one for one in segments)
 
 
 def _ending(part: Part) -> str:
