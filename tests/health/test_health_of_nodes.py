@@ -2,11 +2,14 @@
 
 import socket
 import sqlite3
+import threading
 from contextlib import closing
 
 from watched import KEY, LOG, Watcher, indexing, source_table, watching
 
 import shardstore
+from shardstore._node.hub import Hub
+from shardstore._storage.writer import StateWriter
 from support import counting
 from support.mock_chain import MockChain
 from support.mock_node import MockNode
@@ -40,6 +43,38 @@ async def test_frozen_and_dead_shards(tmp_path):
             await anyone.ready()
             assert (await operator.at(3))["reorgs"] == status["reorgs"]  # the replayed undo is no new one
             assert (await operator.metrics())["recoveries_total"] == 1
+
+
+async def test_a_disk_that_hangs_shows_until_it_recovers(tmp_path, monkeypatch):
+    works, write = threading.Event(), StateWriter.write
+    async with web_node(counting.STORES, path=str(tmp_path / "state"), stall_seconds=0.2) as node:
+        watcher = Watcher(node.web)
+        await watcher.ready()
+        monkeypatch.setattr(StateWriter, "write", lambda *arguments: works.wait(30) and write(*arguments))
+        try:
+            async with node.db.block(shardstore.Clock(1), wait=False):
+                pass
+            assert await watcher.unready("for the shards or the disk") == "failing"
+            assert (await watcher.status())["reasons"][0].startswith("block 1 has waited")
+        finally:
+            works.set()
+        await watcher.ready()
+        await watcher.at(1)
+
+
+async def test_a_clean_stop_is_named_as_one(monkeypatch):
+    seen, see_off = [], Hub.see_off
+
+    async def asking_first(hub):
+        if node.engine.status.stopped:
+            async with watching(node.url) as watcher:
+                seen.append((await watcher.status())["reasons"])
+        await see_off(hub)
+
+    monkeypatch.setattr(Hub, "see_off", asking_first)
+    async with web_node(counting.STORES) as node:
+        await Watcher(node.web).ready()
+    assert seen == [["shardstore is shutting down"]]
 
 
 async def test_a_sink_that_hangs_lags_until_it_recovers(tmp_path):

@@ -192,6 +192,9 @@ async def test_files_have_a_target_and_finish(tmp_path):
         assert await node.unready("40% of the files are indexed") == "catching_up"
         (tmp_path / "hold-11").unlink()
         assert await node.ready() == "finished"
+        shares = {one["name"]: one["time_share"] for one in (await node.status())["modules"]}
+        assert set(shares) == {"found", "logs"} and min(shares.values()) > 0
+        assert sum(shares.values()) == pytest.approx(1)
 
 
 WRAPPING = """
@@ -205,6 +208,7 @@ async def only_with_logs(locations, history, **options):
 pipeline.source = only_with_logs
 """
 OWN = """
+import asyncio
 from shardstore import Clock, UnavailableError
 
 async def own(locations, history):
@@ -212,9 +216,8 @@ async def own(locations, history):
         raise UnavailableError("https://user:s3cretApiKey@provider.example/s3cretApiKey is down")
     for number in range(1, 2000):
         yield Clock(number), []
-        await asyncio.sleep(0.05)
-        while (HERE / "quiet").exists():
-            await asyncio.sleep(0.05)
+        await asyncio.sleep(0.05)  # the block time
+        await until(lambda: not (HERE / "quiet").exists(), 120)
 
 pipeline.source = own
 """

@@ -13,8 +13,9 @@ from support.web import web_node
 KEY = "s3cretApiKey"
 LOG = [Emitted(address(1), (word(1),))]
 PIPELINE = """
-import asyncio, pathlib
+import pathlib
 from shardstore import Pipeline
+from support.waiting import until
 
 pipeline = Pipeline()
 HERE = pathlib.Path(__file__).parent
@@ -25,8 +26,7 @@ def found(events):
 
 @pipeline.store("add")
 async def logs(clock, found, out):
-    while (HERE / f"hold-{clock.number}").exists():
-        await asyncio.sleep(0.01)
+    await until(lambda: not (HERE / f"hold-{clock.number}").exists(), 120)
     if (HERE / f"crash-{clock.number}").exists():
         raise ValueError("https://provider.example/s3cretApiKey")
     out.add(0, "count", found * 1)
@@ -64,7 +64,7 @@ async def mining(chain):
 
     async def mine():
         for _ in range(2000):
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.1)  # the block time
             chain.mine([])
 
     task = asyncio.create_task(mine())
@@ -80,7 +80,6 @@ class Watcher:
 
     async def _until(self, path, condition):
         async def look():
-            await asyncio.sleep(0.05)  # which spares the processor
             with suppress(httpx.TransportError):
                 reply = await self.web.get(path)
                 assert KEY not in reply.text

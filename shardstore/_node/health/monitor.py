@@ -10,6 +10,7 @@ from typing import NamedTuple, get_args
 from shardstore._actors.engine import Engine
 from shardstore._actors.remote.remote_shards import RemoteShards
 from shardstore._actors.startup import Running
+from shardstore._actors.status import closed
 from shardstore._api.database import Database, engine_of
 from shardstore._core.blocks.jobs import BlockJob
 from shardstore._model.sources import FileSource, ResumingSource
@@ -170,6 +171,8 @@ class Monitor:
             yield self._outage
         elif status is None:
             yield Reason("starting", "the database is not open yet")
+        elif status.stopped is not None and status.stopped.args == closed().args:
+            yield Reason("failing", "shardstore is shutting down")
         elif status.stopped is not None:
             yield Reason("failing", "the database has stopped", error_text(status.stopped))
         elif self.database is not None:
