@@ -1,9 +1,9 @@
 """Reads a state folder as it is now, without becoming its writer. Nothing here needs an event loop."""
 
 import itertools
-from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -30,7 +30,7 @@ from shardstore.errors import StateError
 
 T = TypeVar("T")
 
-_NARROW_REPLAYS_MAX = 2  # of a store. Whoever asks more often is better served by one whole replay
+_NARROW_REPLAYS_MAX = 2  # of a store at a block. Whoever asks more often is better served by one whole replay
 
 
 @contextmanager
@@ -62,6 +62,15 @@ class _View(NamedTuple):
     number: int
 
 
+@dataclass
+class _Held:
+    """What has been replayed of one store, up to `head`."""
+
+    head: Link | None
+    whole: Replay | None = None
+    narrow_replays: int = 0
+
+
 class FolderState:
     """Both the backend and the reads of an engine. A store's log is replayed only once it is read."""
 
@@ -79,9 +88,8 @@ class FolderState:
         self._views = {PUBLISHED: _View(head, head.number if head else -1)}
         self._pin_numbers = itertools.count(1)
         self._backing = Backing(reader.base, _at_once, [], 0)
-        self._whole: dict[tuple[Link | None, int], Replay] = {}
-        self._stores: dict[tuple[_View, int], KeptStore] = {}
-        self._narrow_replays: Counter[int] = Counter()
+        # Two for each store bound the memory: one at the head, and one at the earlier block last read.
+        self._held: dict[tuple[int, bool], _Held] = {}
 
     async def pin(self, block: int | None) -> Pin:
         chain = self.published.chain
@@ -100,7 +108,7 @@ class FolderState:
     async def stats(self) -> dict[str, Any]:
         schemas, head = self.layout.schemas, self.published.chain.head
         replay = Replay(self._reader, self._survey, head, range(len(schemas)))
-        self._whole.update({(head, schema.index): replay for schema in schemas})
+        self._held.update({(schema.index, True): _Held(head, replay) for schema in schemas})
         counts = [[Counts(own.keys, own.bytes) for own in maps.counts([])] for maps in replay.group.maps]
         return stats_of(self.published, schemas, counts, [0] * replay.shards, 0, self.notes)
 
@@ -127,15 +135,16 @@ class FolderState:
         self._status.check()
         if (view := self._views.get(pin)) is None:
             raise view_closed()
-        if (view, store) in self._stores:
-            return self._stores[view, store]
-        self._narrow_replays[store] += 1
-        if (view.head, store) not in self._whole:
-            if wanted != EVERY_KEY and self._narrow_replays[store] <= _NARROW_REPLAYS_MAX:
+        is_head = view.head is self.published.chain.head
+        held = self._held.get((store, is_head))
+        if held is None or held.head is not view.head:
+            held = self._held[store, is_head] = _Held(view.head)
+        if held.whole is None:
+            if wanted != EVERY_KEY and held.narrow_replays < _NARROW_REPLAYS_MAX:
+                held.narrow_replays += 1
                 return self._over(Replay(self._reader, self._survey, view.head, [store], wanted), view, store)
-            self._whole[view.head, store] = Replay(self._reader, self._survey, view.head, [store])
-        self._stores[view, store] = self._over(self._whole[view.head, store], view, store)
-        return self._stores[view, store]
+            held.whole = Replay(self._reader, self._survey, view.head, [store])
+        return self._over(held.whole, view, store)
 
     def _over(self, replay: Replay, view: _View, store: int) -> KeptStore:
         async def page(wanted: KeyRange, count: int) -> Page:
