@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,14 @@ from shardstore._cli.source_flags import source_flags, source_options
 from shardstore._cli.terminal import say
 from shardstore._core.shards.routing import SHARDS_MAX
 from shardstore._model.sources import FileSource
-from shardstore._node.outputs import Opener, SinkPlan, ending_quietly_if_stopped, feeding, waiting_out_outages
+from shardstore._node.outputs import (
+    Opener,
+    SinkPlan,
+    archiving,
+    ending_quietly_if_stopped,
+    feeding,
+    waiting_out_outages,
+)
 from shardstore._pipeline.change.rebuilding import Rebuild
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
@@ -146,7 +154,7 @@ async def _run(
         await stack.enter_async_context(attendant.on_duty())
         client = await _dask_client(stack, options.cluster) if options.cluster else None
         if options.rebuild and not await _rebuild(
-            plan, client or options.workers, options, interruption, attendant
+            plan, sinks, client or options.workers, options, interruption, attendant
         ):
             return interruption.signal
         placement: Any = client if options.placement == "cluster" else options.placement
@@ -162,7 +170,7 @@ async def _run(
         )
         await plan.settle_changes(db, options.accept_changes)
         attendant.opened(db)
-        outputs: list[Opener] = [waiting_out_outages(sink, db, interruption.stopping) for sink in sinks]
+        outputs: list[Opener] = [waiting_out_outages(sink.open, db, interruption.stopping) for sink in sinks]
         if options.deltas is not None:
             outputs.append(open_deltas(options.deltas, db, options.state, options.new_items))
         on_event = await stack.enter_async_context(feeding(outputs))
@@ -187,11 +195,18 @@ async def _run(
 
 
 async def _rebuild(
-    plan: SourcePlan, workers: object, options: _Options, interruption: Interruption, attendant: Attendant
+    plan: SourcePlan,
+    sinks: list[SinkPlan],
+    workers: object,
+    options: _Options,
+    interruption: Interruption,
+    attendant: Attendant,
 ) -> bool:
     """Whether it came to its end."""
     assert options.state is not None
-    rebuild = Rebuild(plan, options.state, workers, options.memory_bytes, attendant.attending)
+    rebuild = Rebuild(
+        plan, options.state, workers, options.memory_bytes, attendant.attending, partial(archiving, sinks)
+    )
     async with attendant.rebuilding(rebuild, options.state):
         built = await rebuild.carry_out_unless(interruption.stopping)
     if built and options.deltas is not None:

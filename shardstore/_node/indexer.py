@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -14,7 +15,7 @@ from shardstore._node.backoff import Backoff
 from shardstore._node.config import Config, SourceSection
 from shardstore._node.health.monitor import Monitor
 from shardstore._node.health.progress import Progress, logging_progress
-from shardstore._node.outputs import SinkPlan, feeding, follow
+from shardstore._node.outputs import SinkPlan, archiving, feeding, follow
 from shardstore._pipeline.change.rebuilding import Rebuild
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
@@ -86,7 +87,9 @@ class Indexer:
 
     def rebuild(self, path: Path, memory_bytes: int | None) -> Rebuild:
         assert self.source is not None
-        return Rebuild(self.source, path, self._workers, memory_bytes, self._attending)
+        return Rebuild(
+            self.source, path, self._workers, memory_bytes, self._attending, partial(archiving, self._sinks)
+        )
 
     @asynccontextmanager
     async def _attending(self, db: Database, run: Run, source: Source) -> AsyncIterator[Source]:

@@ -11,9 +11,9 @@ from contextlib import (
 )
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from shardstore import Commit, Database, Entity, ShardstoreError, UnavailableError, Undo, sinks
+from shardstore import Commit, Database, Entity, ShardstoreError, Store, UnavailableError, Undo, sinks
 from shardstore._api.database import engine_of
 from shardstore._node.backoff import Backoff
 from shardstore._node.health.monitor import Monitor
@@ -21,7 +21,9 @@ from shardstore._node.health.sinks import SinkReport
 from shardstore._pipeline.courier import OnEvent
 from shardstore._system.log import logger
 from shardstore.sinks._names import checked_prefix
-from shardstore.sinks._sink import Sink
+from shardstore.sinks._preparing import Wanted
+from shardstore.sinks._rebuilding import StagingTables
+from shardstore.sinks._sink import Sink, running
 from shardstore.sinks._urls import connection_to
 
 T = TypeVar("T")
@@ -47,6 +49,11 @@ class SinkPlan:
             self.url, db, keep_closed=self.keep_closed, entities=self.entities, prefix=self.prefix
         )
         return opening if self.report is None else self.report.watching(opening)
+
+    def open_staging(self, stores: Sequence[Store[Any]], side: Database) -> AbstractAsyncContextManager[Sink]:
+        named, optional = ((), stores) if self.entities else (stores, ())
+        wanted = Wanted(named, optional, (), self.keep_closed, self.prefix)
+        return running(StagingTables(connection_to(self.url, self.prefix), side, wanted), side)
 
     def watched_by(self, monitor: Monitor) -> "SinkPlan":
         place = connection_to(self.url, self.prefix).place
@@ -101,12 +108,12 @@ class _Patient:
 
 @asynccontextmanager
 async def waiting_out_outages(
-    plan: SinkPlan, db: Database, stopping: asyncio.Event
+    opening: Callable[[Database], AbstractAsyncContextManager[Sink]], db: Database, stopping: asyncio.Event
 ) -> AsyncIterator[_Patient]:
     """The run waits with the sink, which therefore misses nothing, even where the state is only in memory."""
     async with AsyncExitStack() as stack:
         patient = _Patient(db, stopping)
-        patient.sink = await patient.insist(lambda: stack.enter_async_context(plan.open(db)))
+        patient.sink = await patient.insist(lambda: stack.enter_async_context(opening(db)))
         yield patient
 
 
@@ -136,6 +143,14 @@ async def feeding(outputs: Sequence[Opener]) -> AsyncIterator[OnEvent | None]:
                 except (ShardstoreError, OSError) as another:
                     error.add_note(f"Also: {another}")
             raise
+
+
+def archiving(
+    plans: Sequence[SinkPlan], side: Database, stores: Sequence[Store[Any]]
+) -> AbstractAsyncContextManager[OnEvent | None]:
+    """Lets the sinks see the windows of a rebuild close."""
+    never = asyncio.Event()  # a rebuild is stopped by cancelling it
+    return feeding([waiting_out_outages(partial(plan.open_staging, stores), side, never) for plan in plans])
 
 
 async def follow(plan: SinkPlan, db: Database, stopping: asyncio.Event) -> None:

@@ -61,6 +61,13 @@ class Catalog:
             shape._replace(name=prefix + shape.name) for shape in (_LAYOUT, _TABLES, _ORIGINS)
         )
 
+    async def exists(self) -> bool:
+        return await self.has_own(self._layout)
+
+    async def drop(self) -> None:
+        for shape in (self._layout, self._listing, self._origins):
+            await self._connection.run(f"DROP TABLE IF EXISTS {self._connection.reference(shape.name)}")
+
     async def entries(self) -> dict[str, Entry]:
         """By the escaped name of a store or an entity. Makes the catalog if there is none."""
         await self._prepare_layout()

@@ -13,7 +13,8 @@ from shardstore.sinks._encoding import escaped
 from shardstore.sinks._entities.presence import blanks_shape, may_be_blank
 from shardstore.sinks._entities.table import EntityTable
 from shardstore.sinks._names import table_name
-from shardstore.sinks._table import SinkTable
+from shardstore.sinks._staging import Staging
+from shardstore.sinks._table import LIVE, SinkTable
 
 ENTITY_POLICY = "entity"
 
@@ -29,18 +30,21 @@ class Wanted(NamedTuple):
 
 
 class Preparation:
-    """It runs in one transaction. `builds` has a text for each rebuilt store, which no rebuild repeats."""
+    """It runs in one transaction. `notes` are the folder's, and tell of its rebuilds."""
 
     def __init__(
-        self, connection: Connection, catalog: Catalog, wanted: Wanted, builds: Mapping[str, str]
+        self, connection: Connection, catalog: Catalog, wanted: Wanted, notes: Mapping[str, Any]
     ) -> None:
         self.retyped: list[str] = []  # the tables that were dropped for a store of another kind
         self.rebuilt: list[str] = []  # those that were emptied, since a store of theirs was rebuilt
+        self.outdated: list[str] = []  # those that keep closed rows from before a rebuild
         self.new_archives: list[SinkTable] = []  # those that keep closed windows from now on
         self._connection = connection
         self._catalog = catalog
         self._wanted = wanted
-        self._builds = builds
+        self._builds: Mapping[str, str] = notes.get("builds", {})
+        self._coverage: Mapping[str, Mapping[str, Any]] = notes.get("coverage", {})
+        self._staging = Staging(connection, wanted.prefix)
 
     async def tables(self) -> list[SinkTable | EntityTable]:
         self._entries = await self._catalog.entries()
@@ -85,47 +89,73 @@ class Preparation:
     async def _store_table(self, store: Store[Any]) -> SinkTable:
         name, entry = await self._place("store", store.name)
         is_rebuilt = entry is not None and self._is_rebuilt(name, [store])
-        has_own_archive = entry is not None and entry.keep_closed and not is_rebuilt
-        is_backed = store.keep_closed and (not has_own_archive or "backed" in self._origins.get(name, {}))
+        archives = bool(store.windows) and (self._wanted.keep_closed or store.keep_closed)
+        same_types = entry is not None and entry[1:3] == (store.policy, store.value_type)
+        had_archive = entry is not None and bool(entry.keep_closed) and entry.policy != ENTITY_POLICY
+        was_backed = "backed" in self._origins.get(name, {})
+        change = f"store {store.name!r} is now {store.policy}/{store.value_type}"
+        if entry is not None and not is_rebuilt:
+            self._protect_archive(entry, change, same_types)
+        if entry is not None and had_archive and store.windows and not archives:
+            raise hole_in_archive(self._connection.place, entry)
+
+        staged, spared = None, None
+        if archives and (entry is None or is_rebuilt):
+            staged = await self._staging.finished(store, self._coverage.get(store.name, {}).get("position"))
+        if entry is not None and is_rebuilt and had_archive and archives:
+            spared = await self._irreplaceable(name, store, staged is not None, was_backed)
+            if spared:
+                self._protect_archive(entry, change, same_types)
+        goes_on = entry is not None and same_types and not is_rebuilt
+        has_own_rows = bool(staged or spared or (goes_on and had_archive and not was_backed))
+        is_backed = store.keep_closed and not has_own_rows
         await self._note_origin(name, [store], {"backed": True} if is_backed else {})
         table = SinkTable(self._connection, store, name, is_backed)
-        archives = bool(store.windows) and (self._wanted.keep_closed or store.keep_closed)
-        if archives and not has_own_archive:
+        if archives and not (staged or spared or (goes_on and had_archive)):
             self.new_archives.append(table)
-        same_types = entry is not None and entry[1:3] == (store.policy, store.value_type)
-        if entry is not None and not is_rebuilt:
-            self._protect_archive(
-                entry, f"store {store.name!r} is now {store.policy}/{store.value_type}", same_types
-            )
-            if entry.keep_closed and same_types and store.windows and not archives:
-                raise StateError(
-                    f"{self._keeps_closed(entry)}, and this run would leave a hole in them. "
-                    "Pass keep_closed=True (--keep-closed), or rename or drop the table."
-                )
-            if same_types:
-                if archives:
-                    await self._catalog.start_keeping_closed(name)
-                return table
-        if entry is not None:
-            (self.rebuilt if is_rebuilt else self.retyped).append(name)
-            await self._connection.run(
-                f"{'DELETE FROM' if same_types else 'DROP TABLE'} {self._reference(name)}"
-            )
-        if not same_types:
+        if goes_on:
+            if archives:
+                await self._catalog.start_keeping_closed(name)
+            return table
+
+        if entry is not None or staged:
+            (self.rebuilt if is_rebuilt or staged else self.retyped).append(name)
+        if same_types:
+            where = f" WHERE NOT ({spared})" if spared else ""
+            await self._connection.run(f"DELETE FROM {self._reference(name)}{where}")
+        else:
+            if entry is not None:
+                await self._connection.run(f"DROP TABLE {self._reference(name)}")
             await self._connection.create(table.shape)
         await self._catalog.enter(store.name, Entry(name, store.policy, store.value_type, int(archives)))
+        if staged:
+            await self._staging.move(staged, table, self._catalog)
         return table
+
+    async def _irreplaceable(
+        self, table: str, store: Store[Any], is_staged: bool, was_backed: bool
+    ) -> str | None:
+        """The rows to spare, in SQL, if a rebuilt store's table has closed ones that are nowhere else."""
+        coverage, closed = self._coverage.get(store.name, {}), f"closed_at != {LIVE}"
+        spared = "1 = 1"  # the open rows too, as their windows may have closed since
+        if is_staged or (store.keep_closed and coverage.get("keep_closed")):
+            if was_backed:
+                return None
+            if coverage["first_block"] is not None:
+                closed += f" AND closed_at <= {int(coverage['first_block'])}"
+            spared = closed
+        if not await self._connection.run(f"SELECT 1 FROM {self._reference(table)} WHERE {closed} LIMIT 1"):
+            return None
+        self.outdated.append(table)
+        return spared
 
     def _protect_archive(self, entry: Entry, change: str, same_types: bool) -> None:
         """Closed windows may be nowhere else, so their loss could not be made good."""
         if entry.keep_closed and entry.policy != ENTITY_POLICY and not same_types:
             raise StateError(
-                f"{self._keeps_closed(entry)} of {entry.policy}/{entry.value_type}, but {change}. "
-                "Rename or drop the table, and the sink makes a new one."
+                f"{_keeps_closed(self._connection.place, entry)} of {entry.policy}/{entry.value_type}, "
+                f"but {change}. Rename or drop the table, and the sink makes a new one."
             )
-
-    def _keeps_closed(self, entry: Entry) -> str:
-        return f"sink {self._connection.place}: table {quoted(entry.table_name)} keeps closed windows"
 
     async def _entity_table(self, layout: EntityLayout) -> EntityTable:
         connection = self._connection
@@ -184,6 +214,17 @@ class Preparation:
 
     def _reference(self, table: str) -> str:
         return self._connection.reference(table)
+
+
+def hole_in_archive(place: str, entry: Entry) -> StateError:
+    return StateError(
+        f"{_keeps_closed(place, entry)}, and this run would leave a hole in them. "
+        "Pass keep_closed=True (--keep-closed), or rename or drop the table."
+    )
+
+
+def _keeps_closed(place: str, entry: Entry) -> str:
+    return f"sink {place}: table {quoted(entry.table_name)} keeps closed windows"
 
 
 def _meaning(layout: EntityLayout) -> str:

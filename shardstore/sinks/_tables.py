@@ -34,9 +34,7 @@ class SqlTables(Output):
         return self._connection.transaction()
 
     async def prepare(self) -> None:
-        preparation = Preparation(
-            self._connection, self._catalog, self._wanted, self._db._notes.get("builds", {})
-        )
+        preparation = Preparation(self._connection, self._catalog, self._wanted, self._db._notes)
         self._tables = await preparation.tables()
         used = {store.name for table in self._tables for store in table.stores}
         self.stores = [store for store in self._db.stores if store.name in used]
@@ -45,6 +43,14 @@ class SqlTables(Output):
         if preparation.rebuilt:
             self._follows_rebuild = True
             log.info("refilling the tables of rebuilt stores", sink=self.place, tables=preparation.rebuilt)
+        if preparation.outdated:
+            log.warning(
+                "the rebuild gave the sink no closed windows to replace some of its own, so those stay as "
+                "the earlier code made them. To renew them, change the store's version=, and rebuild from "
+                "their first block: with this sink and --keep-closed, or with keep_closed=True on the store",
+                sink=self.place,
+                outdated_closed_windows=preparation.outdated,
+            )
         if preparation.retyped:
             log.warning(
                 "replacing tables whose stores now have another policy or type. If another database "

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -28,6 +30,13 @@ def write_swaps(path, blocks):
     path.write_text("".join(json.dumps(row(number)) + "\n" for number in range(1, blocks + 1)))
 
 
+def candles_in(file):
+    with closing(sqlite3.connect(file)) as sink:
+        rows = sink.execute("SELECT key, closed_at, partial, value FROM candles ORDER BY 1, 2").fetchall()
+    assert any(row[1] for row in rows)
+    return rows
+
+
 def state_in(folder):
     with shardstore.read(folder) as state:
         return state.head, {store.name: dict(state[store].scan()) for store in state.stores}
@@ -38,7 +47,10 @@ def test_todays_example_asks_for_a_rebuild_and_the_released_one_goes_on(release,
     released, todays = f"{release.partition(':')[0]}/examples/{name}", EXAMPLES / name
     logs, state, copy = tmp_path / "logs.jsonl", tmp_path / "state", tmp_path / "copy"
     write_swaps(logs, 140)  # more than can be undone, so the folder's first blocks are final
-    cli("run", released, logs, "--state", state, PYTHONPATH=release)
+    sink, fresh_sink = (
+        ["--sink", f"sqlite:///{tmp_path}/{one}.db", "--keep-closed"] for one in ("old", "new")
+    )
+    cli("run", released, logs, "--state", state, *sink, PYTHONPATH=release)
     before = state_in(state)
     write_swaps(logs, 150)
 
@@ -48,8 +60,9 @@ def test_todays_example_asks_for_a_rebuild_and_the_released_one_goes_on(release,
 
     shutil.copytree(state, copy)
     assert "10 blocks applied" in cli("run", released, logs, "--state", copy).stdout
-    cli("run", todays, logs, "--state", state, "--rebuild")
-    cli("run", todays, logs, "--state", tmp_path / "fresh")
+    cli("run", todays, logs, "--state", state, *sink, "--rebuild")
+    cli("run", todays, logs, "--state", tmp_path / "fresh", *fresh_sink)
+    assert candles_in(tmp_path / "old.db") == candles_in(tmp_path / "new.db")
     head, stores = state_in(state)
     assert head.number == 150 and all(stores.values())
     assert (head, stores) == state_in(tmp_path / "fresh") == state_in(copy)

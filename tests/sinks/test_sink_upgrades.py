@@ -1,5 +1,6 @@
 """A sink that the release made, and one whose stores were rebuilt."""
 
+import pytest
 import sink_indexers
 from sink_indexers import chain_up_to, expected, forking_blocks, found_in, pipeline, source_of
 from sink_targets import commit
@@ -30,7 +31,7 @@ async def test_the_releases_tables_go_on_unchanged_beside_a_new_entity(target, r
     assert not [record for record in caplog.records if record.name == "shardstore.sinks"]
 
 
-async def test_only_a_rebuilt_stores_tables_lose_their_closed_rows(target):
+async def test_closed_rows_that_a_rebuild_did_not_replace_stay(target):
     async def index(kind, hours, builds):
         stores = [Store("rebuilt", "add", kind, windows=[HOUR]), Store("other", "add", windows=[HOUR])]
         entities = [Entity("total", "total", columns={"n": "rebuilt"})]
@@ -44,9 +45,10 @@ async def test_only_a_rebuilt_stores_tables_lose_their_closed_rows(target):
         return [sorted(key for key, _ in await target.closed(store)) for store in stores]
 
     assert await index("bigint", [1, 2], {}) == [["h:1"], ["h:1"]]
-    assert await index("bigint", [3, 4], {"rebuilt": "a"}) == [["h:3"], ["h:1", "h:3"]]
-    assert await index("bigint", [5, 6], {"rebuilt": "a"}) == [["h:3", "h:5"], ["h:1", "h:3", "h:5"]]
-    assert (await index("int64", [7, 8], {"rebuilt": "b"}))[0] == ["h:7"]
+    assert await index("bigint", [3, 4], {"rebuilt": "a"}) == [["h:1", "h:3"]] * 2
+    assert await index("bigint", [5, 6], {"rebuilt": "a"}) == [["h:1", "h:3", "h:5"]] * 2
+    with pytest.raises(shardstore.StateError, match="Rename or drop the table"):
+        await index("int64", [7, 8], {"rebuilt": "b"})
 
 
 async def test_an_archive_stays_when_the_store_starts_to_keep_closed_windows(target, tmp_path, caplog):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from shardstore._api.database import Database, engine_of
 from shardstore._model.clock import Clock, is_same_block
 from shardstore._pipeline.change.stretch import Stretch
+from shardstore._pipeline.courier import OnEvent
 from shardstore._pipeline.runner import Run
 from shardstore._pipeline.source_plan import SourcePlan
 from shardstore._pipeline.sources import Source
@@ -32,6 +33,7 @@ class CatchUp:
     workers: object
     keeps_stores: bool
     attending: Attending
+    on_event: OnEvent | None = None
 
     async def undo_orphans(self) -> None:
         """A node is asked first, as it will skip the empty blocks that would show where the branches part."""
@@ -51,8 +53,8 @@ class CatchUp:
     async def bring(self, side: Database) -> None:
         for _ in range(_REORGS_MAX):
             head = self.live.head
-            await side.undo(
-                min([head.number if head else -1, *(number - 1 for number in self._rivals(side))])
+            await self._undo_side(
+                side, min([head.number if head else -1, *(number - 1 for number in self._rivals(side))])
             )
             if head is None or is_same_block(side.head, head):
                 return
@@ -74,7 +76,7 @@ class CatchUp:
             is_begun=side.head is not None,
         )
         plan = self.plan.up_to(head.number)
-        run = plan.prepare(side, self.workers, None)
+        run = plan.prepare(side, self.workers, self.on_event)
         run.cut = stretch.of
         async with plan.open(side) as source, self.attending(side, run, source) as attended:
             await run.over(attended)
@@ -95,8 +97,11 @@ class CatchUp:
                 after=side.head.number,
                 head=head.number,
             )
-            async with side.block(replace(head, parent_id=side.head.id)):
-                return
+            async with side.block(replace(head, parent_id=side.head.id)) as block:
+                pass
+            if self.on_event is not None:
+                await self.on_event(await block.committed())
+            return
         own = {clock.number: clock for clock in side.history}
         shared = [
             clock.number
@@ -108,13 +113,18 @@ class CatchUp:
                 f"the source has none of the state's last blocks, up to {head.number}: it is of another "
                 "chain, or a reorg went deeper than the history. Check it, or index into a new folder."
             )
-        await side.undo(shared[-1])
+        await self._undo_side(side, shared[-1])
         await self._undo_live(shared[-1])
 
     def _rivals(self, side: Database) -> list[int]:
         """The numbers under which the two hold different blocks."""
         live = {clock.number: clock for clock in self.live.history}
         return [one.number for one in side.history if not is_same_block(live.get(one.number, one), one)]
+
+    async def _undo_side(self, side: Database, to: int) -> None:
+        undo = await side.undo(to)
+        if self.on_event is not None:
+            await self.on_event(undo)
 
     async def _undo_live(self, to: int) -> None:
         logger("shardstore").info("undoing orphaned blocks before the rebuild", to=to)

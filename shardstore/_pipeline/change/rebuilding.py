@@ -2,7 +2,9 @@
 
 import asyncio
 import secrets
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +17,9 @@ from shardstore._model.entities.recording import entities_note
 from shardstore._model.store import Store, described
 from shardstore._pipeline.change.catching_up import Attending, CatchUp, OtherChain
 from shardstore._pipeline.change.describing import digest_of
-from shardstore._pipeline.change.record import BUILDS_NOTE
+from shardstore._pipeline.change.record import BUILDS_NOTE, COVERAGE_NOTE
 from shardstore._pipeline.change.side_folder import SideFolder
+from shardstore._pipeline.courier import OnEvent
 from shardstore._pipeline.source_plan import SourcePlan
 from shardstore._storage.grafting import graft
 from shardstore._storage.layout import FILE_NAME, explained
@@ -26,6 +29,9 @@ from shardstore._system.disk import DiskThread
 from shardstore._system.log import logger
 from shardstore._system.owner import outlast
 from shardstore.errors import BlockError, ForkError, HistoryError, StateError
+
+Archiving = Callable[[Database, Sequence[Store[Any]]], AbstractAsyncContextManager[OnEvent | None]]
+"""Surrounds the building of these stores, whose closed windows the side folder drops. It gives `on_event`."""
 
 
 class Work(NamedTuple):
@@ -47,12 +53,14 @@ class Rebuild:
         workers: object,
         memory_bytes: int | None = None,
         attending: Attending | None = None,
+        archiving: Archiving | None = None,
     ) -> None:
         self._plan = plan
         self._path = path.absolute()
         self._workers = workers
         self._memory_bytes = memory_bytes
         self._attending = attending or (lambda db, run, source: nullcontext(source))
+        self._archiving = archiving
         self._comparison = plan.comparison()
         self._catalog = Catalog(plan.pipeline.stores)
         self._side = SideFolder(self._path)
@@ -88,9 +96,8 @@ class Rebuild:
                     await self._disk.run(self._side.discard)
                     return []
                 logger("shardstore").info("rebuilding", **work._asdict(), head=live.head and live.head.number)
-                if work.built:
-                    await self._build(live, work.built)
-                notes = self._notes(engine_of(live), work)
+                coverage = await self._build(live, work.built) if work.built else {}
+                notes = self._notes(engine_of(live), work, coverage)
             await self._disk.run(self._switch, work.built, notes)
         finally:
             await self._disk.close()
@@ -116,7 +123,8 @@ class Rebuild:
             settings.catalog.stores, self._path, shards=settings.shards, memory_bytes=self._memory_bytes
         )
 
-    async def _build(self, live: Database, built: list[str]) -> None:
+    async def _build(self, live: Database, built: list[str]) -> dict[str, Any]:
+        """Returns the coverage of each store, by which a sink knows which closed windows were made anew."""
         engine = engine_of(live)
         keeps_stores = len(built) < len(self._catalog.stores)
         began = engine.published.chain.first_number
@@ -146,7 +154,7 @@ class Rebuild:
                     memory_bytes=self._memory_bytes,
                 ) as side:
                     is_open = True
-                    return await catch_up.bring(side)
+                    return await self._bring(catch_up, side, built)
             except (BlockError, ForkError, HistoryError, StateError) as error:
                 # It may be damaged, or made from a source that this one does not fit.
                 if is_open and type(error) is StateError:
@@ -155,11 +163,26 @@ class Rebuild:
                 if not is_resumed:
                     raise StateError(*error.args) if isinstance(error, OtherChain) else error from None
 
-    def _notes(self, engine: Engine, work: Work) -> dict[str, Any]:
+    async def _bring(self, catch_up: CatchUp, side: Database, built: list[str]) -> dict[str, Any]:
+        stores = [one for one in side.stores if one.name in built and one.windows]
+        unkept = [one for one in stores if not one.keep_closed]
+        async with self._archiving(side, unkept) if self._archiving and unkept else nullcontext() as on_event:
+            await replace(catch_up, on_event=on_event).bring(side)
+        published = engine_of(side).published
+        span = {"position": published.position, "first_block": side.head and published.chain.first_number}
+        return {one.name: span | {"keep_closed": one.keep_closed} for one in stores}
+
+    def _notes(self, engine: Engine, work: Work, coverage: dict[str, Any]) -> dict[str, Any]:
         old, stores = engine.notes, self._catalog.stores
         notes = {**old, **self._comparison.accepting(old, work.dropped)}
         builds = {name: text for name, text in old.get(BUILDS_NOTE, {}).items() if name not in work.dropped}
         notes[BUILDS_NOTE] = builds | {name: secrets.token_hex(8) for name in work.built}
+        gone = {*work.built, *work.dropped}
+        coverage = {
+            name: own for name, own in old.get(COVERAGE_NOTE, {}).items() if name not in gone
+        } | coverage
+        if coverage or COVERAGE_NOTE in old:
+            notes[COVERAGE_NOTE] = coverage
         entities = self._plan.pipeline.entities
         if entities or ENTITIES_NOTE in old:
             notes[ENTITIES_NOTE] = entities_note(old, entities, {store.name for store in stores}, stores)

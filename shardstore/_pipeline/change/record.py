@@ -13,6 +13,7 @@ from shardstore._system.log import logger
 from shardstore.errors import StateError
 
 FINGERPRINTS_NOTE, STALE_NOTE, BUILDS_NOTE = "fingerprints", "stale", "builds"
+COVERAGE_NOTE = "coverage"
 
 _SCHEME = 1  # a release that computes fingerprints otherwise raises this, and folders then take its own
 _CHOICES = (
