@@ -14,6 +14,7 @@ from benchmarks import (
     busy_loop,
     calls,
     children,
+    cores,
     decoding,
     files,
     graphs,
@@ -42,6 +43,8 @@ SECTIONS = {
     "busy-loop": busy_loop.beside_a_busy_loop,
     "node": node.through_a_node,
     "workers": backfill.workers,
+    "cores": cores.real_pipelines,
+    "small-blocks": cores.where_workers_cannot_pay,
     "files": files.log_files,
     "decoding": decoding.events,
     "children": children.more_children,
@@ -62,6 +65,13 @@ SECTIONS = {
 )
 @click.option("--logs", multiple=True, type=click.Path(exists=True, path_type=Path), help="A real log file.")
 @click.option(
+    "--graph",
+    "graph_files",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    help="For cores: a file with a `pipeline`, and a source for it: `chain(events_a_block, blocks)`.",
+)
+@click.option(
     "--release",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     help="A folder with the release's package. By default it is built from this repository's history.",
@@ -73,6 +83,7 @@ def main(
     scale: float,
     rounds: int,
     logs: tuple[Path, ...],
+    graph_files: tuple[Path, ...],
     release: Path | None,
     json_file: Path | None,
     plot: Path | None,
@@ -84,7 +95,7 @@ def main(
     )
     if not shutil.which("redis-server"):
         print("Redis is left out: redis-server is not installed.")
-    bench = Bench(scale, rounds, list(logs), release)
+    bench = Bench(scale, rounds, list(logs), release, list(graph_files))
     for name in sections or SECTIONS:
         SECTIONS[name](bench)
     if json_file is not None:

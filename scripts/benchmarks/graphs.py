@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import shardstore
@@ -37,7 +38,7 @@ class Module(NamedTuple):
     windows: tuple[Window, ...] = ()
 
 
-def _chain() -> list[Module]:
+def chain() -> list[Module]:
     first = """
 def link0(events, out):
     for at, pool, amount in events:
@@ -52,7 +53,7 @@ async def link{own}(events, link{before}, out):
     return [Module(f"link{at}", code, "add", "int64") for at, code in enumerate(codes)]
 
 
-def _exchange() -> list[Module]:
+def exchange() -> list[Module]:
     """Twenty stores in three stages: records, prices at an ordinal, and totals and candles by period."""
     pools = """
 def pools(events, out):
@@ -137,7 +138,18 @@ def _function(module: Module, code: str) -> Callable[..., Any]:
     return function
 
 
-def _blocks(rate: float, count: int) -> Blocks:
+def written(modules: list[Module], file: Path) -> Path:
+    """As a pipeline's file, which workers can import."""
+    text = "from decimal import Decimal\nfrom typing import NamedTuple\nfrom shardstore import *\n"
+    text += f"{inspect.getsource(Pool)}\npipeline = Pipeline()\n"
+    for name, code, policy, kind, windows in modules:
+        declared = f"{policy!r}, {getattr(kind, '__name__', repr(kind))}, windows={windows!r}"
+        text += f"{code}\npipeline.store({declared})({name})\n"
+    file.write_text(text)
+    return file
+
+
+def blocks_of(rate: float, count: int) -> Blocks:
     rng = random.Random(0)
     pools = [f"0x{rng.getrandbits(160):040x}" for _ in range(300)]
     weights = [1 / rank for rank in range(1, 301)]
@@ -193,17 +205,17 @@ def _ours(modules: list[Module], compared: str, blocks: Blocks, totals: Totals, 
 
 
 def many_stores(bench: Bench) -> None:
-    exchange, chain, last_link = _exchange(), _chain(), f"link{CHAIN_LENGTH - 1}"
+    twenty, links, last_link = exchange(), chain(), f"link{CHAIN_LENGTH - 1}"
     for title, modules, compared, rate, count, most in [
-        ("An exchange of 20 stores, 25 events a block", exchange, "figure0", 25, 200, 2.5),
-        ("An exchange of 20 stores, 1.5 events a block", exchange, "figure0", 1.5, 1500, 3),
-        ("An exchange of 20 stores, empty blocks", exchange, "figure0", 0, 5000, 5),
-        ("A chain of 16 integer stores, 25 events a block", chain, last_link, 25, 1000, 6),
-        ("A chain of 16 integer stores, 1.5 events a block", chain, last_link, 1.5, 5000, 6),
+        ("An exchange of 20 stores, 25 events a block", twenty, "figure0", 25, 200, 2.5),
+        ("An exchange of 20 stores, 1.5 events a block", twenty, "figure0", 1.5, 1500, 3),
+        ("An exchange of 20 stores, empty blocks", twenty, "figure0", 0, 5000, 5),
+        ("A chain of 16 integer stores, 25 events a block", links, last_link, 25, 1000, 6),
+        ("A chain of 16 integer stores, 1.5 events a block", links, last_link, 1.5, 5000, 6),
     ]:
         bench.heading(f"{title}: CPU time over all threads")
         totals: Totals = set()
-        case = (modules, compared, _blocks(rate, bench.sized(count, least=20)), totals)
+        case = (modules, compared, blocks_of(rate, bench.sized(count, least=20)), totals)
         seconds = bench.in_turns(
             {
                 "plain": partial(_plain, *case),

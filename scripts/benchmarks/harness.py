@@ -23,6 +23,7 @@ class Bench:
     rounds: int
     log_files: list[Path]
     release: Path | None = None
+    graph_files: list[Path] = field(default_factory=list)
     figures: list[dict[str, Any]] = field(default_factory=list)
     section: str = ""
 

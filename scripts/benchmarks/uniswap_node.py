@@ -1,6 +1,7 @@
-"""A mock node with a generated Uniswap V3: `python -m benchmarks.uniswap_node BLOCKS`.
+"""A mock node with a generated Uniswap V3: `python -m benchmarks.uniswap_node BLOCKS [SWAPS]`.
 
-Block 1 creates the pools, each of a token and a dollar token. Each later block has a mint and nine swaps.
+Block 1 creates the pools, each of a token and a dollar token. Each later block has a mint and nine swaps,
+or as many as `SWAPS` says.
 """
 
 import json
@@ -35,7 +36,7 @@ def _words(values: list[int]) -> list[str]:
 
 
 class UniswapNode(JsonRpcServer):
-    def __init__(self, blocks: int) -> None:
+    def __init__(self, blocks: int, swaps: int = SWAPS_IN_BLOCK) -> None:
         chance, pools = random.Random(0), range(2**150, 2**150 + POOLS)
         self._head = blocks + _LATER_BLOCKS
         self._logs: list[list[tuple[str, str | None, str]]] = [[]]
@@ -46,7 +47,7 @@ class UniswapNode(JsonRpcServer):
         self._mine(first)
         weights = [1 / rank for rank in range(1, POOLS + 1)]
         for _ in range(blocks - 1):
-            minted, *swapped = chance.choices(pools, weights, k=1 + SWAPS_IN_BLOCK)
+            minted, *swapped = chance.choices(pools, weights, k=1 + swaps)
             user, edge = chance.getrandbits(160), 60 * chance.randint(1, 100)
             logs: list[_Log] = [(minted, _MINT, [user, -edge, edge], [user, *[10**24] * 3])]
             for pool in swapped:
@@ -102,4 +103,4 @@ def _time(number: int) -> str:
 
 
 if __name__ == "__main__":
-    UniswapNode(int(sys.argv[1])).serve()
+    UniswapNode(*map(int, sys.argv[1:])).serve()

@@ -5,7 +5,9 @@ coordinator reacts to calls and replies instead of running as a task, which save
 event loop.
 """
 
+import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -15,6 +17,7 @@ from shardstore._actors.interfaces import Pin, Shards
 from shardstore._actors.kept_reads import KeptReads
 from shardstore._actors.status import Status
 from shardstore._actors.summaries import digest_of, stats_of
+from shardstore._core.blocks.chain import Link
 from shardstore._core.blocks.history import History
 from shardstore._core.blocks.jobs import Applied, BlockJob, Job, UndoJob
 from shardstore._core.blocks.queue import BlockQueue
@@ -48,6 +51,10 @@ class Coordinator:
         observe_commit: CommitObserver | None = None,
     ) -> None:
         self.is_writer = True
+        self.has_had_subscribers = False
+        self.before_waiting: Callable[[], None] | None = None
+        self._together: deque[range] = deque()
+        self._durable_seq = 0
         self.notes: dict[str, Any] = {}
         self.history = history
         self.shards = shards
@@ -85,11 +92,29 @@ class Coordinator:
         self.shards.undo(job, self)
 
     def hurry(self, job: Job) -> None:
+        if self.before_waiting is not None:
+            self.before_waiting()
         if self._recorder is not None:
             self._recorder.hurry(job)
 
     def lend_memory(self, size: int) -> None:
         self.shards.lend_memory(size)
+
+    # From a bundler.
+
+    def hold_back(self) -> None:
+        """The jobs from the next one on are not published before `let_through`."""
+        self._together.append(range(self._queue.next_seq(), sys.maxsize))
+
+    def let_through(self, *, together: bool) -> None:
+        first = self._together.pop().start
+        if together:
+            self._together.append(range(first, self._queue.next_seq()))
+        self._publish_durable()
+
+    def _publish_durable(self) -> None:
+        if self._status.stopped is None:
+            self.publish(self._durable_seq)
 
     # From the shards and the journal.
 
@@ -104,10 +129,17 @@ class Coordinator:
     def refused(self, job: BlockJob, error: Exception) -> None:
         self._queue.fail(job, error)
         self.abort(job)
+        if self._together:  # the jobs before it must not wait for it
+            self._together = deque(seqs for seqs in self._together if seqs.stop == sys.maxsize)
+            self._publish_durable()
         self._status.progress.fire()
 
     def publish(self, last_seq: int) -> None:
-        queue = self._queue
+        queue, self._durable_seq = self._queue, last_seq
+        while self._together and self._together[0].stop <= last_seq + 1:
+            self._together.popleft()
+        if self._together:
+            last_seq = min(last_seq, self._together[0].start - 1)
         while queue.pending and (job := queue.pending[0]).seq <= last_seq:
             event, forgotten = self.history.publish(job, queue.undo_blocks)
             self.shards.publish(job.seq, forgotten)
@@ -121,23 +153,35 @@ class Coordinator:
     async def pin(self, block: int | None) -> Pin:
         await self.shards.reads.make_room()
         self._status.check()
-        history, chain = self.history, self.history.chain
-        kept = chain.head if block is None else chain.find(block)
-        moment = history.archive.moment(kept or chain.head)
-        is_head = kept is chain.head
-        pin, link = self.shards.reads.pin([] if is_head or kept is None else history.blocks_after(kept)), kept
-        if kept is None and block is not None:
-            try:
-                link = await self._reads.link_at(moment, chain, block)
-            except BaseException:
-                self.shards.reads.unpin(pin)
-                raise
-        self._reads.attach(pin, moment, link)
-        return Pin(
-            pin, link.clock if link else None, history.position if is_head or link is None else link.position
-        )
+        chain = self.history.chain
+        if block is None:
+            return self._pin_kept(chain.head)
+        kept = chain.find(block)
+        return await self._pin_in_history(block) if kept is None else self._pin_kept(kept)
+
+    def _pin_kept(self, link: Link | None) -> Pin:
+        history = self.history
+        later_blocks, position = list[int](), history.position
+        if link is not None and link is not history.chain.head:
+            later_blocks, position = history.blocks_after(link), link.position
+        number = self.shards.reads.pin(later_blocks)
+        self._reads.attach(number, history.archive.moment(link), link)
+        return Pin(number, link.clock if link else None, position)
+
+    async def _pin_in_history(self, block: int) -> Pin:
+        """It holds the head, from which the stores' histories lead back."""
+        chain = self.history.chain
+        moment, number = self.history.archive.moment(chain.head), self.shards.reads.pin([])
+        try:
+            link = await self._reads.link_at(moment, chain, block)
+        except BaseException:
+            self.shards.reads.unpin(number)
+            raise
+        self._reads.attach(number, moment, link)
+        return Pin(number, link.clock, link.position)
 
     def feed(self, stores: list[int], after: str | None) -> RingFeed:
+        self.has_had_subscribers = True
         return RingFeed(self._status, self.history.events, self.history.position if after is None else after)
 
     async def stats(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ leave half a block.
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -53,6 +53,7 @@ class Engine:
         self.reads = reads
         self.tip_lookups = [reads.lookup(TIP, schema.index) for schema in layout.schemas]
         self._as_class: dict[tuple[int, type | None], Schema] = {}
+        self.before_block: Callable[[], None] | None = None
         self._turn = Turn()
         self._reads_left = READS_BETWEEN_YIELDS
         self._yielded_at = 0.0
@@ -90,9 +91,11 @@ class Engine:
         if self._turn.in_line or status.is_fetching or not (queue.has_room() and self.backend.is_writer):
             self._check_can_submit(f"block {clock.number}", clock.number)
             async with self._turn:
-                await self._make_room()
+                await self.make_room()
         if queue.open or queue.loss or status.closing or status.stopped:
             self._check_can_submit(f"block {clock.number}", clock.number)
+        if self.before_block is not None:
+            self.before_block()
         job = queue.begin(clock, cursor)
         if queue.loss is not None and is_over_by_writing(queue.loss):
             queue.loss = None
@@ -118,7 +121,7 @@ class Engine:
     async def submit_undo(self, to: int) -> UndoJob:
         self._check_can_submit("undo", to + 1)
         async with self._turn:
-            await self._make_room()
+            await self.make_room()
             await self._settle()
             self._check_can_submit("undo", to + 1)
             job = self.queue.undo(to)
@@ -199,7 +202,7 @@ class Engine:
         if loss is not None and not may_write(loss, number):
             raise loss.error.with_traceback(None)
 
-    async def _make_room(self) -> None:
+    async def make_room(self) -> None:
         if not self.backend.is_writer:
             await self.backend.claim()
         while self.status.is_fetching and self.status.stopped is None:

@@ -17,7 +17,7 @@ SAMPLED_ONE_IN = 17  # a prime, so that no rhythm of the chain falls in step wit
 class Cost:
     """Of one module, over the blocks that were timed. `own_reads` are among `reads`.
 
-    `cpu_seconds` grows only while the profile has a watcher.
+    `cpu_seconds` grows only on workers, and while the profile has a watcher.
     """
 
     blocks: int = 0

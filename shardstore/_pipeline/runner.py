@@ -154,6 +154,7 @@ class Run:
                     self.profile,
                     self._apply,
                     self.stop,
+                    may_bundle=self._on_event is None,
                 )
                 stack.push_async_callback(self.sharing.close)
             blocks = self.cut(self._blocks(source))
@@ -201,10 +202,12 @@ class Run:
                 job = await self._begin_branch(drawn.clock, fork)
             if job is None:
                 return None
-            if foreseen is not None and foreseen.seq == job.seq:
-                ahead = foreseen.ahead
             block = OpenBlock(self._engine, job)
             try:
+                if foreseen is not None and foreseen.seq == job.seq:
+                    ahead = foreseen.ahead
+                    if foreseen.adopt is not None:
+                        foreseen.adopt(block)
                 inputs = {"clock": drawn.clock, "events": drawn.events, CHAIN: drawn.chain}
                 self._blocks_until_timed -= 1
                 if self._blocks_until_timed < 0 or started or profile.watcher:

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from shardstore._actors.open_block import OpenBlock
 from shardstore._api.database import Database, engine_of
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
@@ -57,10 +58,14 @@ class Drawn(NamedTuple):
 
 
 class Foreseen(NamedTuple):
-    """What workers made of a block. It holds only if the block becomes job number `seq`."""
+    """What workers made of a block. It holds only if the block becomes job number `seq`.
+
+    `adopt` gives the block the writes that are not among the parcels.
+    """
 
     seq: int
     ahead: Ahead
+    adopt: Callable[[OpenBlock], None] | None
 
 
 def takes_option(maker: SourceMaker, name: str) -> bool:

@@ -1,6 +1,7 @@
 """The events of the log: packed from jobs, and read back."""
 
 from collections.abc import Collection
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import msgpack
@@ -11,10 +12,13 @@ from shardstore._core.shards.periods import Drop
 from shardstore._core.structures import Batch, Changes
 from shardstore._core.wire.olds import packed_olds
 from shardstore._model.clock import Clock
+from shardstore._model.values.codec import unpack
+from shardstore._system.compression import zstd
 
 _COMMIT = 0
 _UNDO = 1
 _ARRAY_OF_3, _ARRAY_OF_4, _ARRAY_OF_7, _EMPTY_ARRAY = b"\x93", b"\x94", b"\x97", b"\x90"
+_packed = methodcaller("packed")
 
 
 class LoggedWrites(NamedTuple):
@@ -48,8 +52,26 @@ def event_from_wire(wire: Any) -> LoggedEvent:
     if kind == _UNDO:
         return LoggedUndo(seq, epoch, undo_blocks, *rest)
     clock, cursor, by_store = rest
-    writes = [LoggedWrites(store, [Drop(*drop) for drop in drops], *rest) for store, drops, *rest in by_store]
+    writes = [
+        LoggedWrites(store, [Drop(*drop) for drop in drops], _opened(batch), *olds)
+        for store, drops, batch, *olds in by_store
+    ]
     return LoggedCommit(seq, epoch, undo_blocks, Clock(*clock), cursor, writes)
+
+
+def deflated_bytes(wire: Any) -> int:
+    """By which its compressed batches make an event smaller than it is to replay."""
+    batches = [writes[2] for writes in wire[-1]] if wire[0] == _COMMIT else []
+    frames = [batch for batch in batches if isinstance(batch, bytes)]
+    return sum((zstd.get_frame_info(frame).decompressed_size or len(frame)) - len(frame) for frame in frames)
+
+
+def _opened(batch: object) -> object:
+    """A worker may have compressed it."""
+    try:
+        return unpack(zstd.decompress(batch)) if isinstance(batch, bytes) else batch
+    except zstd.ZstdError as error:
+        raise ValueError(error) from None
 
 
 def packed_commit(event: LoggedCommit) -> bytes:
@@ -82,10 +104,12 @@ class EventPacker:
         pieces = [_ARRAY_OF_7 + first_six[1:] + self._packer.pack_array_header(len(batches))] * (
             1 + 2 * len(batches)
         )
-        pieces[1::2], pieces[2::2] = map(heads.__getitem__, batches), map(Batch.packed, batches.values())
+        pieces[1::2], pieces[2::2] = map(heads.__getitem__, batches), map(_packed, batches.values())
         for at, store in enumerate(batches) if cold_stores else ():
-            if store in cold_stores and (
-                olds := packed_olds(job.applied[store], batches[store], store in job.drops)
+            if (
+                store in cold_stores
+                and isinstance(batches[store], Batch)
+                and (olds := packed_olds(job.applied[store], batches[store], store in job.drops))
             ):
                 pieces[1 + 2 * at] = _ARRAY_OF_4 + heads[store][1:]
                 pieces[2 + 2 * at] += pack(olds)

@@ -14,7 +14,7 @@ from shardstore._model.values.codec import unpack
 from shardstore._storage import layout
 from shardstore._storage.base.reading import Base
 from shardstore._storage.base.rows import Mark
-from shardstore._storage.events import LoggedEvent, event_from_wire
+from shardstore._storage.events import LoggedEvent, deflated_bytes, event_from_wire
 from shardstore._storage.layout import FILE_NAME, explained
 from shardstore._storage.records import Manifest, Settings
 from shardstore._storage.rows import Damage, unsealed
@@ -116,7 +116,7 @@ class StateReader:
                         if event.seq == mark.seq and position_text(event.epoch, event.seq) != mark.position:
                             raise self._of_another_state()
                         if event.seq > mark.seq:
-                            group.events.append((event, unpacker.tell() - start))
+                            group.events.append((event, unpacker.tell() - start + deflated_bytes(wire)))
                     start = unpacker.tell()
                 yield group
             if last_seq < mark.seq:

@@ -1,14 +1,10 @@
 """The envelope of every row: compressed, and checksummed together with its place."""
 
-import sys
 import zlib
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from shardstore._system.compression import LEVEL, zstd
 
-__all__ = ["Damage", "sealed", "unsealed", "zstd"]
+__all__ = ["Damage", "sealed", "unsealed"]
 
 
 class Damage(Exception):
@@ -16,7 +12,7 @@ class Damage(Exception):
 
 
 def sealed(table: str, row: int, content: bytes) -> bytes:
-    frame = zstd.compress(content, 1)
+    frame = zstd.compress(content, LEVEL)
     return _checksum(table, row, frame) + frame
 
 

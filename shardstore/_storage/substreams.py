@@ -16,7 +16,7 @@ from shardstore._model.values.appended import utf8_size, value_size
 from shardstore._model.values.limits import KEY_BYTES_MAX, VALUE_BYTES_MAX
 from shardstore._model.values.policies import APPEND
 from shardstore._model.values.scalars import checked_key
-from shardstore._storage.rows import zstd
+from shardstore._system.compression import zstd
 from shardstore.errors import InputError, LimitError, ShardstoreError
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

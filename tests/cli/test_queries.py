@@ -11,7 +11,7 @@ import pytest
 
 import shardstore
 from shardstore import Clock, DuplicateBlockError, Store
-from shardstore._storage.rows import zstd
+from shardstore._system.compression import zstd
 from support import counting
 from support.blocks import commit, contents
 from support.commands import COMMAND, cli, refused, start

@@ -228,6 +228,9 @@ def run_side_by_side(store, seed, blocks, calls, spread):
         agree(lambda side: side.batch.write(schema.policy.verbs[0], 0, "late", Decimal(1)))
         periods = tuple(f"h:{at}" for at in rng.sample(range(4), rng.choice([0, 0, 0, 2])))
         agree(lambda side: side.apply(periods))  # noqa: B023
+        if sides[0].steps and rng.random() < 0.2:
+            writes = [rng.randrange(9) for _ in range(shards)]
+            agree(lambda side: [side.maps.recount(side.steps[-1], writes), side.steps[-1]])  # noqa: B023
         if rng.random() < 0.2:
             agree(lambda side, count=rng.randint(1, 3): side.undo(count))  # noqa: B008
         agree(lambda side: [side.maps.counts(side.steps[-2:]), side.maps.size, len(side.overlay)])

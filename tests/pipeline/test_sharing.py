@@ -12,6 +12,7 @@ import pytest
 import shardstore
 from shardstore import Clock, Pipeline
 from shardstore._api.database import engine_of
+from shardstore._pipeline.profile import Cost
 from shardstore._pipeline.workers import conveyor, crew, division, line, payoff, pools
 from shardstore._pipeline.workers.measuring import Measures, Weight
 from shardstore._pipeline.workers.obstacles import Obstacles
@@ -67,7 +68,7 @@ def divided(pipeline, seconds, workers, rest=1e-4, weights=None, **obstacles):
     each = {step.module.name: seconds.get(step.module.name, 0) for step in steps}
     total = rest + sum(each.values())
     measures = Measures(
-        frozenset(), frozenset(), total, total, 0, each, dict.fromkeys(each, 10), weights or {}
+        frozenset(), frozenset(), total, total, 0, each, dict.fromkeys(each, 10), weights or {}, {}
     )
     groups = division.divided(division.Graph(steps, frozenset(), noted), measures, workers, 64)
     return [({*group.modules} & seconds.keys(), group.is_spread) for group in groups]
@@ -92,17 +93,18 @@ def test_a_line_that_loses_is_ended_and_not_tried_again_at_once(monkeypatch):
     monkeypatch.setattr(
         payoff, "time", type("Time", (), dict.fromkeys(["monotonic", "perf_counter"], lambda: now[0]))
     )
-    measures = Measures(frozenset(), frozenset(), 0.01, 0.01, 0, {"m": 0.01}, {"m": 9}, {})
+    measures = Measures(frozenset(), frozenset(), 0.01, 0.01, 0, {"m": 0.01}, {"m": 9}, {}, {})
 
-    def runs_until_it_ends(seconds, writes, waits):
-        account, obstacles = payoff.Account(), Obstacles()
+    def runs_until_it_ends(seconds, writes, waits, cpu_seconds=0.01):
+        account, obstacles, costs = payoff.Account(), Obstacles(), {"m": Cost(1, cpu_seconds=cpu_seconds)}
         judged = payoff.Payoff(account, measures, obstacles)
         for count in range(1, 10_000):
             now[0] += seconds
-            if not judged.goes_on(10, writes, waits):
+            if not judged.goes_on(10, writes, waits, costs):
                 return count, account.can_afford_a_line(), set(obstacles.too_cold)
 
-    assert runs_until_it_ends(0.25, 90, {"s": 0.2, "t": 0.01}) == (2, False, {"s"})
+    assert runs_until_it_ends(0.25, 90, {"s": 0.2, "t": 0.01}) == (4, False, {"s"})
+    assert runs_until_it_ends(0.25, 90, {}, cpu_seconds=0.03) == (120, True, set())  # the machine is slower
     assert runs_until_it_ends(0.0625, 90, {}) == (480, True, set())  # it is measured anew after 30 seconds
     assert runs_until_it_ends(0.125, 900, {}) == (8, True, set())  # or once the blocks have changed
 

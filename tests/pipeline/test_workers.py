@@ -11,12 +11,14 @@ import pytest
 
 import shardstore
 from shardstore import Clock, UnavailableError, evm
+from shardstore._actors.bundling import Bundler
+from shardstore._actors.engine import Engine
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.workers import line
 from support import counting
 from support.blocks import contents
 from support.commands import children_running, cli
-from support.eager import make_eager
+from support.eager import make_eager, use_threads
 from support.handlers import Picky, chain_with_reorgs, every_policy, moody
 from support.paths import EXAMPLES
 from support.places import dask_client, local_cluster
@@ -171,6 +173,48 @@ async def test_a_writer_beside_the_run_is_seen_by_the_workers():
         await moody.run(db, moods(None, 200), workers=2, on_event=undo_once)
         assert await db["processes"].get("total") == await db["counts"].get("total") < 200
         assert await db["processes"].get("block:200") != os.getpid()
+
+
+@pytest.mark.parametrize("meddling", ["write", "undo", "drain", "cancel"])
+async def test_bundled_blocks_are_applied_one_by_one_for_whoever_comes_between(
+    meddling, tmp_path, monkeypatch
+):
+    use_threads(monkeypatch)
+    adopt, seen, others = Bundler.adopt, [], []
+
+    async def meddle(number):
+        if meddling == "write":
+            async with db.block(Clock(number + 1)) as block:
+                seen.append(await block["counts"].get("total") - number)
+                block["counts"].add(0, "total", 1)
+        elif meddling == "undo":
+            await db.undo(number - 2)
+        elif meddling == "drain":
+            await db.drain()
+            seen.append(await db["counts"].get("total") - db.head.number)
+        else:
+            run.cancel()
+
+    def adopt_and_meddle(bundler, at, parcels, block):
+        adopt(bundler, at, parcels, block)
+        if at == 5 and block.job.link.is_inside_bundle and not others:
+            others.append(asyncio.create_task(meddle(block.number)))
+
+    monkeypatch.setattr(Bundler, "adopt", adopt_and_meddle)
+    monkeypatch.setattr(Engine, "should_yield", lambda *arguments: True)
+    async with shardstore.open(moody.stores, tmp_path) as db:
+        run = asyncio.create_task(moody.run(db, moods(None, 100), workers=1))
+        await asyncio.wait([run])
+        await others[0]
+        await db.drain()
+        total, digest = await db["counts"].get("total"), await db.digest()
+        assert total == len(db.history) == await db["processes"].get("total")
+        assert run.cancelled() or run.result().applied - run.result().undid >= 99
+    assert seen == [0] * (meddling in ("write", "drain")) and (total < 100) == (
+        meddling in ("undo", "cancel")
+    )
+    async with shardstore.open(moody.stores, tmp_path) as db:
+        assert await db.digest() == digest
 
 
 async def test_a_block_that_kills_every_worker_ends_the_run():

@@ -6,8 +6,9 @@ import random
 import threading
 from collections import Counter
 
-from shardstore._pipeline.workers import line, payoff, pieces, sharing, shipping
+from shardstore._pipeline.workers import line, measuring, payoff, pieces, sharing, shipping
 from shardstore._pipeline.workers.worker import Worker
+from shardstore._system import compression
 
 
 def make_eager(monkeypatch, seed=None):
@@ -22,7 +23,7 @@ def make_eager(monkeypatch, seed=None):
             places = [
                 min(max(0, place + rng.randint(-1, 1) * (rng.random() < 0.4)), parent) for place in places
             ]
-        return graph.groups(graph.allowed(places, parent), parent)
+        return graph.groups(graph.allowed(places, parent), parent, measures.net_shares)
 
     take, close = sharing.Sharing.take, sharing.Sharing.close
 
@@ -41,6 +42,9 @@ def make_eager(monkeypatch, seed=None):
     monkeypatch.setattr(sharing, "MEASURED_SECONDS", 0)
     monkeypatch.setattr(sharing, "_MEASURED_SHARE", 0)
     monkeypatch.setattr(sharing, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(measuring, "NETTED_WRITES_MIN", 0)
+    monkeypatch.setattr(measuring, "NET_SHARE_MAX", 1)
+    monkeypatch.setattr(compression, "_BYTES_WORTH_IT", 200)
     monkeypatch.setattr(pieces, "READING_SECONDS_MIN", 0)
     monkeypatch.setattr(payoff, "LOSS_SECONDS", math.inf)
     monkeypatch.setattr(payoff, "_JUDGED_SECONDS", math.inf)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from shardstore import ShardstoreError, Store
-from shardstore._storage.rows import zstd
 from shardstore._storage.substreams import entry_bytes, read_store
+from shardstore._system.compression import zstd
 
 # The input's first byte picks a store, and whether the rest is compressed.
 _SAMPLES: list[tuple[Store[Any], object]] = [

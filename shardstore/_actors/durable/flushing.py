@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 
 from shardstore._actors.coordinator import Coordinator
@@ -9,6 +10,7 @@ from shardstore._actors.durable.backing import BackedShards
 from shardstore._actors.durable.folder import HeldFolder
 from shardstore._actors.status import Status
 from shardstore._core.blocks.history import History
+from shardstore._core.kept.archive import KeptBlock
 from shardstore._core.schema import Schema
 from shardstore._core.shards.backed import Pressure
 from shardstore._core.shards.ranges import Entries
@@ -78,23 +80,9 @@ async def flush(
     try:
         counts = await shards.begin_flush(link.seq, aside)
         await folder.make_base()
-        yielded_at = 0
-        for block in blocks:
-            kept.take(block)
-            if len(kept) - yielded_at > _ROWS_BETWEEN_YIELDS:
-                yielded_at = len(kept)
-                await asyncio.sleep(0)
-        if len(kept):
-            await aside(lambda: base.add(kept.in_order()))
+        await _add_kept_rows(folder, kept, blocks)
         for schema in sorted(schemas, key=lambda schema: base.ids[schema.name]):
-            space, held = space_of(rows.KEYS, base.ids[schema.name]), []
-            async with aclosing(shards.flushing_pages(pin, schema.index)) as pages:
-                async for page in pages:
-                    held.append(page)
-                    if len(held) >= _PAGES_HANDED_OVER:
-                        await folder.flusher.run_promptly(False, _add_pages, base, space, held)
-                        held = []
-            await aside(_add_pages, base, space, held)
+            await _add_keys(folder, schema, shards.flushing_pages(pin, schema.index))
     finally:
         shards.reads.unpin(pin)
     mark = mark._replace(counts={schema.name: own for schema, own in zip(schemas, counts, strict=True)})
@@ -104,6 +92,29 @@ async def flush(
     shards.end_flush()
     archive.flushed(link.number)
     return await folder.manifest_at(mark)
+
+
+async def _add_kept_rows(folder: HeldFolder, kept: KeptRows, blocks: Iterable[KeptBlock]) -> None:
+    yielded_at = 0
+    for block in blocks:
+        kept.take(block)
+        if len(kept) - yielded_at > _ROWS_BETWEEN_YIELDS:
+            yielded_at = len(kept)
+            await asyncio.sleep(0)
+    if len(kept):
+        await folder.flusher.run(lambda: folder.base.add(kept.in_order()))
+
+
+async def _add_keys(folder: HeldFolder, schema: Schema, pages: AsyncGenerator[Entries]) -> None:
+    base, held = folder.base, list[Entries]()
+    space = space_of(rows.KEYS, base.ids[schema.name])
+    async with aclosing(pages):
+        async for page in pages:
+            held.append(page)
+            if len(held) >= _PAGES_HANDED_OVER:
+                await folder.flusher.run_promptly(False, _add_pages, base, space, held)
+                held = []
+    await folder.flusher.run(_add_pages, base, space, held)
 
 
 def _add_pages(base: BaseWriter, space: bytes, pages: list[Entries]) -> None:

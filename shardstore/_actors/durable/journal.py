@@ -91,7 +91,7 @@ class Journal:
         self._events.append(packed)
         self._writes += job.writes
         self._last_seq = job.seq
-        self._weight.add(job.seq, len(packed))
+        self._weight.add(job.seq, len(packed) + job.deflated_bytes)
         count, writes = len(self._events), self._writes
         if (
             job.seq <= self._awaited_seq

@@ -23,7 +23,7 @@ from shardstore._cli.terminal import say
 from shardstore._model.entities.layout import EntityLayout
 from shardstore._model.store import Store
 from shardstore._storage import substreams
-from shardstore._storage.rows import zstd
+from shardstore._system.compression import zstd
 from shardstore.errors import InputError
 
 _LINES: dict[str, type[CsvLines | JsonLines]] = {"csv": CsvLines, "jsonl": JsonLines}

@@ -12,7 +12,7 @@ from shardstore.errors import BlockError, DuplicateBlockError, ForkError, Histor
 class Link:
     """One block of the chain. `latest` is the highest timestamp up to it, or -1: times may step back."""
 
-    __slots__ = ("clock", "cursor", "latest", "number", "position", "seq")
+    __slots__ = ("clock", "cursor", "is_inside_bundle", "latest", "number", "position", "seq")
 
     def __init__(self, seq: int, position: str, clock: Clock, cursor: str | None, latest: int) -> None:
         self.seq = seq
@@ -21,6 +21,7 @@ class Link:
         self.number: int = clock.number
         self.cursor = cursor
         self.latest = latest
+        self.is_inside_bundle = False  # so that the state after it is costly to work out
 
     def to_wire(self) -> list[object]:
         return [self.seq, self.position, clock_to_wire(self.clock), self.cursor, self.latest]

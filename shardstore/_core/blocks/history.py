@@ -31,6 +31,7 @@ class History(Published):
         super().__init__(chain, seq, position)
         self.archive = archive
         self._last_let_go: Link | None = None
+        self._lingering: list[int] = []  # final steps that wait for the end of their bundle
         self.events = EventRing(seq, position)
         self._undoable: dict[int, BlockChanges] = {}
         self.undos: deque[tuple[int, int, int]] = deque(maxlen=256)  # the seq, last kept block and depth
@@ -41,7 +42,7 @@ class History(Published):
         if self.chain.whole:
             return None
         oldest = self.chain.links[0]
-        return oldest if oldest.seq < self.seq else self._last_let_go
+        return oldest if oldest.seq < self.seq and not oldest.is_inside_bundle else self._last_let_go
 
     def publish(self, job: Job, undo_blocks: int) -> tuple[Event, list[int]]:
         """Returns its event, and the steps whose changes the shards need no longer keep."""
@@ -66,13 +67,20 @@ class History(Published):
         return self._let_go(self.chain.trim(undo_blocks))
 
     def blocks_after(self, link: Link) -> list[int]:
-        return [later.seq for later in self.chain.links if later.seq > link.seq]
+        seqs = [*self._lingering, *(later.seq for later in self.chain.links)]
+        return [seq for seq in seqs if seq > link.seq]
 
     def _let_go(self, links: list[Link]) -> list[int]:
-        seqs = []
+        seqs: list[int] = []
         for link in links:
-            self._last_let_go = link
             self._undoable.pop(link.seq, None)
+            if link.is_inside_bundle:
+                self._lingering.append(link.seq)
+                continue
+            if self._lingering:
+                seqs += self._lingering
+                self._lingering.clear()
+            self._last_let_go = link
             seqs.append(link.seq)
         return seqs
 

@@ -38,12 +38,13 @@ class Event(NamedTuple):
 class Job:
     """It ends with an `event` or an `error`. `writer` is whoever left it to the queue without waiting."""
 
-    __slots__ = ("error", "event", "position", "seq", "writer", "writes")
+    __slots__ = ("deflated_bytes", "error", "event", "position", "seq", "writer", "writes")
 
     def __init__(self, seq: int, position: str) -> None:
         self.seq = seq
         self.position = position
         self.writes = 0
+        self.deflated_bytes = 0  # by which compressed batches make its event smaller than it is to replay
         self.writer: object = None
         self.event: Event | None = None
         self.error: Exception | None = None

@@ -37,12 +37,14 @@ class BlockQueue:
         self.pending: deque[Job] = deque()
         self.open: BlockJob | None = None
         self.loss: Loss | None = None
+        self.is_stretched = False  # for blocks that are published together, and so must all fit
         self._turns = turns
         self._tip = published.chain.copy()  # with the pending jobs
         self._queued_writes = 0
 
     def has_room(self) -> bool:
-        return len(self.pending) < QUEUED_BLOCKS_MAX and self._queued_writes < QUEUED_WRITES_MAX
+        is_short = len(self.pending) < QUEUED_BLOCKS_MAX and self._queued_writes < QUEUED_WRITES_MAX
+        return is_short or self.is_stretched
 
     def begin(self, clock: Clock, cursor: str | None) -> BlockJob:
         """No block may be open."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shardstore._core.schema import Schema
 from shardstore._core.shards import ledger
+from shardstore._core.shards.bundles import Share, resolved
 from shardstore._core.shards.cold import Shelf, all_pages
 from shardstore._core.shards.group import ShardGroup
 from shardstore._core.shards.periods import Drop
@@ -75,14 +76,20 @@ class BackedGroup(ShardGroup):
         return inverses
 
     def _settle(self, seqs: Iterable[int]) -> None:
-        residences = self.residences
+        residences, bundled = self.residences, dict[int, list[Changes | Share]]()
         for seq in seqs:
             step = self.steps.pop(seq, {})
             if seq in self._never_final:
                 self._never_final.remove(seq)
                 continue
             for store, changes in step.items():
-                residences[store].settled.add(changes)
+                if isinstance(changes, Share) or store in bundled:
+                    bundled.setdefault(store, []).append(changes)
+                else:
+                    residences[store].settled.add(changes)
+        for store, steps in bundled.items():
+            for own in resolved(steps):
+                residences[store].settled.add(own)
 
     # Reading.
 
@@ -171,6 +178,7 @@ class BackedGroup(ShardGroup):
         sizes = [residence.memory() for residence in self.residences]
         used, is_short = sum(sizes), self.pressure.is_short and self._tidy_above > self._budget
         if used > self._tidy_above:
+            self.catch_up()
             self._has_evicted, is_short = True, False
             goal = self._budget - min(self._budget // 8, _EVICTED_AT_ONCE_MAX)
             untouched = used

@@ -6,9 +6,12 @@ changes until it is told to forget them. Readers do not see a step until it is p
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
+from typing import Any
 
 from shardstore._core.schema import Schema
 from shardstore._core.shards import ledger
+from shardstore._core.shards.bundles import Bundle, Share, resolved
 from shardstore._core.shards.past import Past
 from shardstore._core.shards.periods import Drop
 from shardstore._core.shards.ranges import Entries, KeyRange, Page
@@ -30,11 +33,14 @@ def nowhere(key: object) -> object:
 class ShardGroup:
     def __init__(self, schemas: list[Schema], shards: int) -> None:
         self.maps = [ShardMaps(schema, shards) for schema in schemas]
-        self.steps: dict[int, dict[int, Changes]] = {}
+        self.steps: dict[int, dict[int, Changes | Share]] = {}
+        self.bundles: dict[int, Bundle] = {}  # those that are open, by store
+        self._has_bundled = False
+        self._shards = shards
         self.pins: dict[int, dict[int, Past]] = {}
         self._periods = [OpenPeriods(maps) for maps in self.maps]
         self._last_seq = 0
-        self._step: dict[int, Changes] = {}  # of `_last_seq`
+        self._step: dict[int, Changes | Share] = {}  # of `_last_seq`
         self._published = 0
         self._unpublished_changes: dict[int, list[Changes]] = {}  # by store, kept from one read to the next
 
@@ -52,15 +58,16 @@ class ShardGroup:
     def undo(self, seq: int, undone: list[int]) -> dict[int, Changes]:
         """Takes back published blocks, as a step of its own."""
         self._last_seq = seq
-        step = self.steps[seq] = self._revert(undone)
-        return step
+        inverses = self._revert(undone)
+        self.steps[seq] = {**inverses}
+        return inverses
 
     def roll_back(self, first_seq: int) -> list[tuple[int, Changes]]:
         """Takes back steps that were never published, and returns what they had done, by store."""
         seqs = range(first_seq, self._last_seq + 1)
         self._revert(seqs)
         self._last_seq = min(self._last_seq, first_seq - 1)
-        return [pair for seq in seqs for pair in self.steps.pop(seq, {}).items()]
+        return [(store, step.merged()) for seq in seqs for store, step in self.steps.pop(seq, {}).items()]
 
     def publish(self, seq: int, forgotten: Iterable[int]) -> None:
         if self._unpublished_changes and seq != self._published:
@@ -68,6 +75,42 @@ class ShardGroup:
         self._published = seq
         for final in forgotten:
             self.steps.pop(final, None)
+
+    # Bundles. No step of one may be published while it is open, and the tip is then behind.
+
+    def open_bundle(self, schema: Schema) -> None:
+        """All of the store's keys must be in memory."""
+        self.bundles[schema.index], self._has_bundled = Bundle(schema, self._shards), True
+
+    def defer(self, seq: int, store: int, batch: Callable[[], Batch], drops: Sequence[Drop] | None) -> Share:
+        """In place of `apply`, for a batch that is known to succeed."""
+        bundle = self.bundles[store]
+        bundle.shares.append(share := Share(bundle, seq, batch, drops))
+        if seq != self._last_seq:
+            self._last_seq = seq
+            self._step = self.steps[seq] = {}
+        self._step[store] = share
+        return share
+
+    def close_bundle(self, store: int, net: Batch, writes_by_shard: list[int]) -> None:
+        bundle, maps = self.bundles.pop(store), self.maps[store]
+        bundle.net = maps.apply(net, ())
+        maps.recount(bundle.net, writes_by_shard)
+        self._show_readers(store, bundle.net)
+
+    def catch_up(self) -> None:
+        """Ends the open bundles, by applying their blocks one by one."""
+        while self.bundles:
+            store, bundle = self.bundles.popitem()
+            for changes in bundle.apply_each(self.maps[store], self._periods[store]):
+                self._show_readers(store, changes)
+
+    def latest_changes(self, store: int) -> list[Changes]:
+        """Of the kept steps, newest first, as far back as they are at hand."""
+        steps = (step[store] for step in reversed(self.steps.values()) if store in step)
+        return [step.merged() for step in takewhile(lambda step: not isinstance(step, Share), steps)]
+
+    # Reading.
 
     def lookup(self, pin: int, store: int) -> Lookup:
         if pin == TIP:
@@ -112,6 +155,7 @@ class ShardGroup:
         return self.maps[store].get(key)
 
     def _revert(self, seqs: Sequence[int]) -> dict[int, Changes]:
+        self.catch_up()
         inverses = {}
         for store in {store for seq in seqs for store in self.steps.get(seq, ())}:
             inverse = inverses[store] = Changes.inverse(self._changes_of(store, reversed(seqs)))
@@ -129,4 +173,8 @@ class ShardGroup:
         return range(self._published + 1, self._last_seq + 1)
 
     def _changes_of(self, store: int, seqs: Iterable[int]) -> list[Changes]:
-        return [step[store] for step in map(self.steps.get, seqs) if step is not None and store in step]
+        found: Any = [step[store] for step in map(self.steps.get, seqs) if step is not None and store in step]
+        if self._has_bundled:
+            found = resolved(found)
+        changes: list[Changes] = found
+        return changes

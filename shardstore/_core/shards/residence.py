@@ -99,7 +99,7 @@ class Residence:
                 [key for key, one in pairs if one is None and len(key) <= _BARE_KEY_CHARACTERS_MAX]
             )
 
-    def evict(self, wanted: int, steps: list[Changes]) -> None:
+    def evict(self, wanted: int, steps: Sequence[Changes | Settled]) -> None:
         """`steps` are all that are not yet settled."""
         holders: tuple[Changes | Settled, ...] = (*steps, self.settled, self.flushing)
         absent = self.maps.evict(wanted // self._inflation, self._overhead, holders)

@@ -61,7 +61,7 @@ class Conveyor:
         members = itertools.cycle(place.crew.members)
         self._stages = [
             _Stage(
-                place.new_stage(group.modules, group.exports, group.copies, each),
+                place.new_stage(group.modules, group.exports, group.copies, group.netted, each),
                 None if group.is_spread else next(members),
                 group.needs,
                 frozenset(at for at, other in enumerate(groups) if group.needs.intersection(other.modules)),

@@ -9,7 +9,7 @@ is to a shard, and the same `Residence` keeps that rule.
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardstore._core.schema import Schema
 from shardstore._core.shards.cold import fetched
@@ -17,7 +17,7 @@ from shardstore._core.shards.periods import Drop
 from shardstore._core.shards.ranges import KeyRange, Page
 from shardstore._core.shards.residence import Residence
 from shardstore._core.shards.windows import OpenPeriods
-from shardstore._core.structures import Batch, Changes, ShardMaps
+from shardstore._core.structures import Batch, Changes, Settled, ShardMaps
 from shardstore._pipeline.workers.messages import AskKeys, AskPage, Question
 
 Ask = Callable[[Question], Any]  # blocks until the parent has answered
@@ -28,6 +28,14 @@ WARMED_KEYS_MAX = 4096
 _QUESTIONS_PER_PAGE = 16
 _BYTES_OF_A_WARMED_KEY = 256
 _UNKNOWN_KEY_COUNT = 2**60
+
+
+class _Changed(NamedTuple):
+    """By one run of blocks. `keys` may lack one that came and went, which the parent may have just now."""
+
+    last_seq: int
+    keys: Settled
+    removed: list[str]
 
 
 class ParentShelf:
@@ -55,15 +63,16 @@ class ParentShelf:
 class Copy:
     """`room` gives the bytes that all of the stage's copies may still take."""
 
-    def __init__(self, schema: Schema, ask: Ask, room: Callable[[], int]) -> None:
+    def __init__(self, schema: Schema, shards: int, ask: Ask, room: Callable[[], int]) -> None:
         self.shelf = ParentShelf(schema.index, ask)
-        self.maps = ShardMaps(schema, 1)
+        self.maps = ShardMaps(schema, shards)
         self.maps.start_outside(0, _UNKNOWN_KEY_COUNT, 0)
         self._periods = OpenPeriods(self.maps)
         self._residence = Residence(schema, self.maps, self._periods)
         self.memory = self._residence.memory
         self._room = room
-        self._unpublished: deque[tuple[int, Changes]] = deque()
+        self._run = _Changed(0, Settled(), [])
+        self._unpublished: deque[_Changed] = deque()
         self._unread: KeyRange | None = KeyRange()  # `None` once it is whole, or cannot become so
         self._questions = 0
 
@@ -83,17 +92,25 @@ class Copy:
             if keys := list(lacking - self._residence.absent):
                 self._fetch(keys)
 
-    def apply(self, seq: int, batch: Batch, drops: Sequence[Drop] | None) -> Changes:
+    def apply(self, batch: Batch, drops: Sequence[Drop] | None) -> Changes:
         maps, residence = self.maps, self._residence
         if (needs := residence.needs(batch, drops)) is not None:
             residence.supply(fetched(self.shelf, needs))
             self._count_question()
         changes = maps.apply(batch, self._periods.take_closed(drops) if drops else ())
         if changes:
-            self._unpublished.append((seq, changes))
+            self._run.keys.add(changes)
+            self._run.removed.extend(removed := changes.removed())
             if maps.outside_keys:
-                residence.absent.update(changes.removed())
+                residence.absent.update(removed)
         return changes
+
+    def end_run(self, last_seq: int) -> Settled:
+        """Returns the keys that were changed since the last run ended."""
+        self._run.keys.close()
+        self._unpublished.append(self._run._replace(last_seq=last_seq))
+        self._run = _Changed(0, Settled(), [])
+        return self._unpublished[-1].keys
 
     def read(self, keys: list[str]) -> list[object]:
         values = list(map(self.maps.get, keys))
@@ -103,11 +120,13 @@ class Copy:
         return values
 
     def let_go(self, published_seq: int) -> None:
-        while self._unpublished and self._unpublished[0][0] <= published_seq:
+        while self._unpublished and self._unpublished[0].last_seq <= published_seq:
             self._unpublished.popleft()
 
     def evict(self, wanted: int) -> None:
-        self._residence.evict(wanted, [changes for _, changes in self._unpublished])
+        self._residence.evict(wanted, [run.keys for run in self._unpublished])
+        for run in self._unpublished if self.maps.outside_keys else ():
+            self._residence.absent.update(run.removed)
         self._unread = None
 
     def _fetch(self, keys: list[str]) -> list[object]:
@@ -123,10 +142,10 @@ class Copy:
 
 
 class Copies:
-    def __init__(self, schemas: list[Schema], ask: Ask, budget: int) -> None:
+    def __init__(self, schemas: list[Schema], shards: int, ask: Ask, budget: int) -> None:
         self._budget = budget
         self._tidy_above = budget
-        self.by_store = {schema.index: Copy(schema, ask, self._room) for schema in schemas}
+        self.by_store = {schema.index: Copy(schema, shards, ask, self._room) for schema in schemas}
 
     def memory(self) -> int:
         return sum([copy.memory() for copy in self.by_store.values()])

@@ -6,7 +6,7 @@ state, whose blocks any worker may take. Each later place is one worker's, and t
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from shardstore._core.structures import COMPILED
@@ -20,11 +20,16 @@ SPREAD = 0
 _APPLYING, _PACKING, _UNPACKING = (
     (0.3e-6, 0.1e-6, 0.2e-6) if COMPILED else (1.5e-6, 0.6e-6, 1.5e-6)
 )  # a write
+_DEFLATING = 0.15e-6
+_NET_IN_LONG_RUNS = 0.6  # keys repeat more in a run of blocks than in the few that were measured
+_APPLYING_OF_THE_REST = 0.85  # at most
 _BYTES_OF_A_WRITE = 100
 _SENDING_A_BYTE = 0.4e-9  # for each of the two sides
 _STAGE_FOR_ITS_WORKER, _STAGE_FOR_THE_PARENT, _LINE_FOR_THE_PARENT = 15e-6, 8e-6, 15e-6  # a block
 _GAIN_MIN = 1.15
-_SEARCH_SECONDS_MAX = 0.05
+_PARENTS_WEIGHT = 1.3  # it also waits for the disk, serves readers, and holds up every stage when it is late
+_SEARCH_SECONDS_MAX = 0.08
+_SEARCH_BLOCKS_MAX = 100
 
 Places = list[int]  # by module
 
@@ -37,6 +42,7 @@ class Group(NamedTuple):
     needs: frozenset[str]
     exports: frozenset[str]
     copies: frozenset[str]
+    netted: frozenset[str]
 
 
 class Graph:
@@ -91,17 +97,26 @@ class Graph:
             for number, place in bound:
                 places[number] = max(places[number], place)
 
-    def groups(self, places: Places, parent: int) -> list[Group]:
-        groups = []
+    def netted(self, places: Places, parent: int, worth_it: Collection[str]) -> set[str]:
+        """The parent need not apply each block to a store that none of its own modules takes."""
+        taken = {
+            name for own, place in zip(self.inputs, places, strict=True) if place == parent for name in own
+        }
+        pinned = [name for name, place in zip(self.names, places, strict=True) if SPREAD < place < parent]
+        return {name for name in pinned if name in worth_it and name not in taken}
+
+    def groups(self, places: Places, parent: int, worth_netting: Collection[str]) -> list[Group]:
+        groups, all_netted = [], self.netted(places, parent, worth_netting)
         for place in sorted(set(places) - {parent}):
             own = [number for number, one in enumerate(places) if one == place]
             modules = tuple(self.names[number] for number in own)
             taken = {name for number in own for name in self.inputs[number]}
             taken_later = {name for at, one in enumerate(places) if one > place for name in self.inputs[at]}
             exports = frozenset(taken_later.intersection(modules) - self.stores)
-            copies = frozenset(name for number in own for name in self.copies[number])
+            netted = frozenset(all_netted.intersection(modules))
+            copies = netted.union(*(self.copies[number] for number in own))
             groups.append(
-                Group(place == SPREAD, modules, frozenset(taken.difference(modules)), exports, copies)
+                Group(place == SPREAD, modules, frozenset(taken.difference(modules)), exports, copies, netted)
             )
         return groups
 
@@ -112,9 +127,18 @@ def divided(graph: Graph, measures: Measures, workers: int, cores: float) -> lis
     if measures.seconds < _GAIN_MIN * search.least_for_parent():
         return []
     places = search.best()
-    busiest, total, _ = search.loads(places)
-    pays = busiest * _GAIN_MIN <= measures.seconds and total / cores <= measures.seconds
-    return graph.groups(places, search.parent) if pays else []
+    worker, parent, total, _ = search.loads(places)
+    pays = max(worker, parent) * _GAIN_MIN <= measures.seconds and total / cores <= measures.seconds
+    return graph.groups(places, search.parent, measures.net_shares) if pays else []
+
+
+class _Loads(NamedTuple):
+    """In seconds a block."""
+
+    busiest_worker: float
+    parent: float
+    total: float
+    norm: float
 
 
 class _Search:
@@ -124,36 +148,44 @@ class _Search:
         self._cores = max(cores, workers)  # whoever asks for more workers than cores gets them
         self._seconds = [measures.module_seconds[name] for name in graph.names]
         self._rest = max(0.0, measures.seconds - sum(self._seconds))  # the source, and applying
+        all_writes = sum(measures.writes.values()) or 1
+        self._spared_a_write = min(2 * _APPLYING, _APPLYING_OF_THE_REST * self._rest / all_writes)
 
     def least_for_parent(self) -> float:
         staying = sum(
             seconds for seconds, stays in zip(self._seconds, self._graph.must_stay, strict=True) if stays
         )
-        return self._rest + staying + _LINE_FOR_THE_PARENT + _STAGE_FOR_THE_PARENT
+        spared = self._spared_a_write * sum(self._measures.writes[name] for name in self._measures.net_shares)
+        return self._rest - spared + staying + _LINE_FOR_THE_PARENT + _STAGE_FOR_THE_PARENT
 
     def best(self) -> Places:
-        """Climbs from the best even cut, moving one module at a time, with those that must follow it."""
-        deadline = time.thread_time() + _SEARCH_SECONDS_MAX
-        least, best = min((self._badness(places), places) for places in self._even_cuts())
+        """Climbs from each even cut, the best first, for as long as there is time."""
+        deadline = time.thread_time() + min(_SEARCH_SECONDS_MAX, _SEARCH_BLOCKS_MAX * self._measures.seconds)
+        starts = sorted((self._badness(places), places) for places in self._even_cuts())
+        return min(self._climbed(*start, deadline) for start in starts)[1]
+
+    def _climbed(self, least: float, best: Places, deadline: float) -> tuple[float, Places]:
+        """Moves one module at a time, with those that must go along: to a place, or between two."""
         has_gained = True
         while has_gained:
             has_gained = False
             for number in range(len(best)):
-                for place in range(min(self.parent, max(set(best) - {self.parent}, default=0) + 2)):
-                    for target in {place, self.parent} if place == 0 else {place}:
-                        if time.thread_time() > deadline:
-                            return best
-                        moved = self._moved(best, number, target)
-                        if moved != best and (badness := self._badness(moved)) < least:
-                            least, best, has_gained = badness, moved, True
-        return best
+                if time.thread_time() > deadline:
+                    return least, best
+                last = max(set(best) - {self.parent}, default=SPREAD)
+                step = 1 if last + 1 == self.parent else 0.5
+                for place in {self.parent, *(at * step for at in range(int(last / step) + 2))}:
+                    moved = self._moved(best, number, place)
+                    if moved != best and (badness := self._badness(moved)) < least:
+                        least, best, has_gained = badness, moved, True
+        return least, best
 
-    def loads(self, places: Places) -> tuple[float, float, float]:
-        """The seconds of a block for the busiest process, for all together, and the norm of the workers'."""
+    def loads(self, places: Places) -> _Loads:
         graph, measures, parent = self._graph, self._measures, self.parent
         loads = [0.0] * parent + [self._rest]
         taken: set[tuple[str, int]] = set()
         copied: set[tuple[str, int]] = set()
+        netted, deflated = graph.netted(places, parent, measures.net_shares), 0.0
         for number, place in enumerate(places):
             loads[place] += self._seconds[number]
             for name in graph.inputs[number]:
@@ -161,7 +193,14 @@ class _Search:
                     taken.add((name, place))
             if place != parent:
                 copied.update([(name, place) for name in graph.copies[number]])
-                writes = measures.writes[graph.names[number]]
+                writes = measures.writes[name := graph.names[number]]
+                if name in netted:
+                    copied.add((name, place))
+                    net = writes * measures.net_shares[name] * _NET_IN_LONG_RUNS
+                    loads[place] += writes * _DEFLATING + net * (_APPLYING + _PACKING)
+                    loads[parent] += net * (_APPLYING + _UNPACKING) - writes * self._spared_a_write
+                    deflated += writes * _DEFLATING
+                    continue
                 loads[place] += writes * (_PACKING + _BYTES_OF_A_WRITE * _SENDING_A_BYTE)
                 loads[parent] += writes * (_UNPACKING - _PACKING + _BYTES_OF_A_WRITE * _SENDING_A_BYTE)
         for name, place in copied:
@@ -171,8 +210,9 @@ class _Search:
             loads[place] += _STAGE_FOR_ITS_WORKER
             loads[parent] += _STAGE_FOR_THE_PARENT
         loads[parent] += _LINE_FOR_THE_PARENT
-        busiest = max(*loads[1:], sum(loads[:parent]) / self._workers)
-        return busiest, sum(loads) + measures.aside_seconds, math.hypot(*loads[1:parent])
+        aside = max(0.0, measures.aside_seconds - deflated)
+        busiest = max(*loads[1:parent], sum(loads[:parent]) / self._workers)
+        return _Loads(busiest, loads[parent], sum(loads) + aside, math.hypot(*loads))
 
     def _add_parcels(self, loads: list[float], places: Places, taken: set[tuple[str, int]]) -> None:
         graph, measures, parent = self._graph, self._measures, self.parent
@@ -195,8 +235,9 @@ class _Search:
 
     def _badness(self, places: Places) -> float:
         """The smaller terms give the search a slope where the busiest process stays the same."""
-        busiest, total, norm = self.loads(places)
-        return max(busiest, total / self._cores) + 0.1 * total / self._cores + 0.1 * norm
+        worker, parent, total, norm = self.loads(places)
+        shared = total / self._cores
+        return max(worker, _PARENTS_WEIGHT * parent, shared) + 0.3 * (shared + parent) + 0.1 * norm
 
     def _even_cuts(self) -> Iterator[Places]:
         graph = self._graph
@@ -216,13 +257,18 @@ class _Search:
                     before += share
                 yield graph.allowed(places, self.parent)
 
-    def _moved(self, places: Places, number: int, place: int) -> Places:
-        moved = places.copy()
+    def _moved(self, places: Places, number: int, place: float) -> Places:
+        """Or the same places, if that would take one worker too many."""
+        moved: list[float] = [*places]
         moved[number] = place
         for later in range(number, -1, -1) if place < places[number] else ():
             for one in self._graph.upstream[later]:
                 moved[one] = min(moved[one], moved[later])
-        return self._graph.allowed(moved, self.parent)
+        pinned = sorted(set(moved) - {SPREAD, self.parent})
+        if len(pinned) >= self.parent:
+            return places
+        numbers = {SPREAD: SPREAD, self.parent: self.parent} | {one: at for at, one in enumerate(pinned, 1)}
+        return self._graph.allowed([numbers[one] for one in moved], self.parent)
 
 
 _NO_WEIGHT = Weight()

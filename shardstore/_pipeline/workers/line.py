@@ -7,7 +7,9 @@ holds up no block that it has given.
 import asyncio
 import time
 from collections import Counter, deque
+from functools import partial
 
+from shardstore._actors.bundling import Bundler
 from shardstore._core.blocks.forecast import Turn
 from shardstore._pipeline.sources import Ahead, Drawn, Foreseen
 from shardstore._pipeline.workers.conveyor import BlockRun, Conveyor
@@ -27,6 +29,7 @@ _BACKLOG_MIN = 3
 _PAUSE_SECONDS = 0.05
 _LONE_RUNS_MAX = 2
 _SECONDS_BETWEEN_YIELDS = 0.002
+_TIMES_LONGER_IF_NETTED = 12  # as the same keys are then written more often in a run
 
 
 class Line:
@@ -38,10 +41,13 @@ class Line:
         modules = {name for group in groups for name in group.modules}
         self._done = measures.done | modules
         self._given = {name for group in groups for name in group.needs} - modules - {"events"}
+        catalog = place.engine.layout.catalog
+        self._netted = {name: catalog.index(name) for group in groups for name in group.netted}
         self._waiting: deque[Drawn] = deque()
         self._waiting_bytes = 0
         self._conveyor: Conveyor | None = None
-        self._run_blocks = self._fitting(measures.seconds / len(groups))
+        self._run_blocks = RUN_BLOCKS_MAX
+        self._fit_runs(measures.seconds / len(groups), 1)
         self._is_closed = self._is_given_up = self._is_putting = False
         self._yielded_at = self._idle_since = time.perf_counter()
         self._lone_runs = self._deaths = 0
@@ -168,9 +174,10 @@ class Line:
         self._moved.fire()
         return self._waiting.popleft()
 
-    def _fitting(self, block_seconds: float) -> int:
-        blocks = self._place.crew.pool.run_seconds / max(block_seconds, 1e-9)
-        return max(1, min(RUN_BLOCKS_MAX, int(blocks)))
+    def _fit_runs(self, block_seconds: float, times_longer: int) -> None:
+        """They grow by steps, so that the later stages have work from the start."""
+        blocks = times_longer * self._place.crew.pool.run_seconds / max(block_seconds, 1e-9)
+        self._run_blocks = max(1, min(RUN_BLOCKS_MAX, int(blocks), self._run_blocks * 3 // 2 + 1))
 
     async def _see_to(self, run: BlockRun) -> None:
         assert self._conveyor is not None
@@ -185,30 +192,53 @@ class Line:
                 raise fatal_blocks(f"blocks from {run.blocks[0].clock.number} on")
             self._take_back()
         elif self._conveyor.is_finished(run):
-            self._run_blocks = self._fitting(max(self._conveyor.block_seconds.values()))
+            self._fit_runs(
+                max(self._conveyor.block_seconds.values()), _TIMES_LONGER_IF_NETTED if self._netted else 1
+            )
             await self._apply_run(run)
         else:
             await self._changed.wait()
 
     async def _apply_run(self, run: BlockRun) -> None:
-        writes, waits = 0, Counter[str]()
-        for at, (drawn, turn) in enumerate(zip(run.blocks, run.turns, strict=True)):
-            omissions = [*drawn.ahead.omissions, *run.omissions.get(at, ())]
-            ahead = Ahead(self._done, drawn.ahead.results, run.parcels[at], omissions)
-            job = await self._place.apply(drawn, Foreseen(turn.seq, ahead))
-            if job is None or job.seq != turn.seq:  # it was orphaned, or someone else has written
-                del run.blocks[: at + 1]
-                self._take_back()
-                return
-            writes += job.writes
+        bundler, writes, waits = self._place.bundler, None, Counter[str]()
+        nets = {store: net for done in run.finished.values() for store, net in done.nets.items()}
+        if bundler is None or not nets:
+            writes = await self._apply_blocks(run, None)
+        else:
+            await bundler.open(nets, len(run.blocks))
+            try:
+                writes = await self._apply_blocks(run, bundler)
+            finally:
+                bundler.close(is_complete=writes is not None)
+        if writes is None:
+            self._take_back()
+            return
+        costs = {name: cost for done in run.finished.values() for name, cost in done.costs.items()}
+        self._place.profile.add_from_worker(costs, len(run.blocks))
         for done in run.finished.values():
-            self._place.profile.add_from_worker(done.costs, len(run.blocks))
             waits.update(done.waits)
         self._runs().popleft()
         self._deaths, self._idle_since = 0, time.perf_counter()
-        if not self.payoff.goes_on(len(run.blocks), writes, waits):
+        if not self.payoff.goes_on(len(run.blocks), writes, waits, costs):
             self._is_closed = True
         self._moved.fire()
+
+    async def _apply_blocks(self, run: BlockRun, bundler: Bundler | None) -> int | None:
+        """Returns their writes; or `None` if one was orphaned, or someone else has written meanwhile."""
+        writes = 0
+        for at, (drawn, turn, parcels) in enumerate(zip(run.blocks, run.turns, run.parcels, strict=True)):
+            adopt = None
+            if bundler is not None:
+                netted = {store: parcels.pop(name) for name, store in self._netted.items() if name in parcels}
+                adopt = partial(bundler.adopt, at, netted)
+            omissions = [*drawn.ahead.omissions, *run.omissions.get(at, ())]
+            ahead = Ahead(self._done, drawn.ahead.results, parcels, omissions)
+            job = await self._place.apply(drawn, Foreseen(turn.seq, ahead, adopt))
+            if job is None or job.seq != turn.seq:
+                del run.blocks[: at + 1]
+                return None
+            writes += job.writes
+        return writes
 
     def _take_back(self) -> None:
         """Drops the conveyor, with all that the workers have made of its blocks."""

@@ -10,16 +10,19 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from shardstore._core.schema import Schema
 from shardstore._pipeline.calling import Inputs
-from shardstore._pipeline.profile import Cost, Costs, Profile
+from shardstore._pipeline.profile import Cost, Costs
 from shardstore._pipeline.sources import Ahead
-from shardstore._pipeline.workers.crew import Crew
-from shardstore._pipeline.workers.obstacles import Obstacles
 from shardstore._pipeline.workers.parcels import Unsendable, opened
+from shardstore._pipeline.workers.workplace import Workplace
 
 _BLOCKS_MIN = 4
+_BLOCKS_A_SECOND_MAX = 2000  # timing slows small blocks down, so it ends sooner for them
 _TIMES_LONGER_FOR_FEWER_BLOCKS = 8
 _SHARE_FOR_WEIGHING = 0.05
+NETTED_WRITES_MIN = 10  # a block
+NET_SHARE_MAX = 0.5
 
 
 @dataclass
@@ -34,7 +37,8 @@ class Weight:
 class Measures(NamedTuple):
     """Each is for one block. `seconds` is all of its time, and `aside_seconds` that of other threads.
 
-    `elapsed_seconds` is by the clock alone. The inputs in `parcels` came pickled.
+    `elapsed_seconds` is by the clock alone. The inputs in `parcels` came pickled. `net_shares` has the
+    stores that are worth bundling, each with the keys that it changes for each write.
     """
 
     done: frozenset[str]
@@ -45,22 +49,23 @@ class Measures(NamedTuple):
     module_seconds: dict[str, float]
     writes: dict[str, float]
     weights: dict[str, Weight]
+    net_shares: dict[str, float]
 
 
 class Stopwatch:
     """`names` are the inputs that modules take. It starts over if other modules are done ahead."""
 
-    def __init__(
-        self, profile: Profile, names: set[str], seconds: float, crew: Crew, obstacles: Obstacles
-    ) -> None:
-        self._profile, self._names, self._seconds = profile, names, seconds
-        self._crew, self._obstacles = crew, obstacles
+    def __init__(self, place: Workplace, schemas: dict[str, Schema], names: set[str], seconds: float) -> None:
+        self._profile, self._crew, self._obstacles = place.profile, place.crew, place.obstacles
+        self._bundler, self._schemas, self._names, self._seconds = place.bundler, schemas, names, seconds
         self._done: frozenset[str] | None = None
         self._blocks = 0
-        profile.watcher = self._watch
+        place.profile.watcher = self._watch
 
     def is_due(self) -> bool:
         seconds = self._seconds * (1 if self._blocks >= _BLOCKS_MIN else _TIMES_LONGER_FOR_FEWER_BLOCKS)
+        if self._blocks > _BLOCKS_A_SECOND_MAX * seconds:
+            return True
         return self._blocks > 0 and time.perf_counter() - self._started >= seconds
 
     def stop(self) -> Measures:
@@ -69,17 +74,22 @@ class Stopwatch:
         elapsed = time.perf_counter() - self._started - self._weighing_seconds
         aside = time.process_time() - time.thread_time() - self._aside_before
         blocks, costs = self._blocks, self._costs_so_far()
+        reading = _seconds_to_read_the_clock()
         for name, cost in costs.items():
             cost.add(self._costs_before[name], -1)
+            cost.cpu_seconds = max(0.0, cost.cpu_seconds - reading * cost.blocks)
             if cost.own_reads:
                 self._obstacles.reading_own.add(name)
+        timing = 2 * reading * sum(cost.blocks for name, cost in costs.items() if name not in self._done)
         count = self._weighings
-        waits = {name: _median_step(totals) for name, totals in self._waits_so_far.items()}
+        waits = {
+            name: max(0.0, _median_step(totals) - reading) for name, totals in self._waits_so_far.items()
+        }
         return Measures(
             self._done,
             self._parcels,
-            self._cpu_seconds / blocks + max(min(self._block_waits), sum(waits.values())),
-            elapsed / blocks,
+            (self._cpu_seconds - timing) / blocks + max(min(self._block_waits), sum(waits.values())),
+            (elapsed - timing) / blocks,
             max(0.0, aside) / blocks,
             {name: cost.cpu_seconds / blocks + waits[name] for name, cost in costs.items()},
             {name: cost.writes / blocks for name, cost in costs.items()},
@@ -87,7 +97,17 @@ class Stopwatch:
                 name: Weight(one.wrapping_seconds / count, one.opening_seconds / count, one.size / count)
                 for name, one in self._weights.items()
             },
+            self._net_shares(costs),
         )
+
+    def _net_shares(self, costs: Costs) -> dict[str, float]:
+        shares = {}
+        for name, schema in self._schemas.items():
+            if self._bundler is not None and costs[name].writes >= NETTED_WRITES_MIN * self._blocks:
+                share = self._bundler.net_share(schema)
+                if share is not None and share <= NET_SHARE_MAX and not self._obstacles.is_cold(name):
+                    shares[name] = share
+        return shares
 
     def _watch(self, ahead: Ahead, inputs: Inputs) -> None:
         if ahead.done != self._done:
@@ -145,3 +165,8 @@ class Stopwatch:
 
 def _median_step(totals: list[float]) -> float:
     return statistics.median([after - before for before, after in pairwise(totals)])
+
+
+def _seconds_to_read_the_clock() -> float:
+    """The CPU clock is a system call, which may take longer than a small handler."""
+    return _median_step([time.thread_time() for _ in range(10)])

@@ -6,6 +6,7 @@ The user's code and data are inside them as bytes, so that a message can always 
 import pickle
 from typing import Any, Literal, NamedTuple
 
+from shardstore._actors.bundling import Net
 from shardstore._core.blocks.forecast import Turn
 from shardstore._core.shards.ranges import KeyRange
 from shardstore._omissions import Omission
@@ -30,12 +31,17 @@ class Loaded(NamedTuple):
 
 
 class StageSpec(NamedTuple):
-    """Modules that run together. `copies` are the stores that they read, which may take `memory_bytes`."""
+    """Modules that run together. `copies` are the stores that they hold, which may take `memory_bytes`.
+
+    For each `netted` store they give a `Net` of the parent's number of `shards`, and deflate its batches.
+    """
 
     id: int
     modules: tuple[str, ...]
     exports: frozenset[str]
     copies: frozenset[str]
+    netted: frozenset[str]
+    shards: int
     memory_bytes: int
     timed_one_in: int
 
@@ -82,6 +88,7 @@ class Done(NamedTuple):
 
     blocks: list[Made]
     halt: Halt | None
+    nets: dict[int, Net]
     costs: Costs
     seconds: float
     waits: dict[str, float]

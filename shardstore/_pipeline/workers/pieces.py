@@ -35,7 +35,7 @@ class PieceReader:
     """`has_crew` starts the workers, and tells whether they are ready."""
 
     def __init__(self, place: Workplace, steps: list[Step], has_crew: Callable[[], bool]) -> None:
-        self._engine, self._crew, self._obstacles, self._profile, _ = place
+        self._engine, self._crew, self._obstacles, self._profile, *_ = place
         self._new_spec, self._steps = place.new_stage, steps
         self._has_crew = has_crew
         self._stage: StageSpec | None = None

@@ -9,6 +9,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
 
+from shardstore._actors.bundling import Bundler
 from shardstore._actors.engine import Engine
 from shardstore._core.schema import Schema
 from shardstore._model.sources import FileSource
@@ -37,7 +38,10 @@ _DASK_WORKERS_ASSUMED = 4
 
 
 class Sharing:
-    """`stop` ends the run's drawing of blocks. Then `close` raises why."""
+    """`stop` ends the run's drawing of blocks. Then `close` raises why.
+
+    It `may_bundle` blocks if nobody wants each one's deltas.
+    """
 
     def __init__(
         self,
@@ -48,12 +52,17 @@ class Sharing:
         profile: Profile,
         apply: Apply,
         stop: Callable[[], None],
+        *,
+        may_bundle: bool,
     ) -> None:
         self.obstacles = Obstacles()
         self._steps, self._profile, self._apply, self._stop = steps, profile, apply, stop
+        self._schemas = schemas
         self._count = workers if isinstance(workers, int) else None
         self._crew = Crew(pool_of(workers), _without_chain(steps), schemas, engine, self.obstacles)
-        self._place = Workplace(engine, self._crew, self.obstacles, profile, apply)
+        self._place = Workplace(
+            engine, self._crew, self.obstacles, profile, apply, Bundler.of(engine) if may_bundle else None
+        )
         self._account = Account()
         self._pause = PAUSE_SECONDS
         self._measures_at = 0.0
@@ -62,6 +71,7 @@ class Sharing:
         self._mustered = 0
         self._measures: Measures | None = None  # that wait for the workers to be ready
         self._line: Line | None = None
+        self._division: tuple[object, list[Group]] = (None, [])  # the last, with what it was made from
 
     def blocks_of(self, source: Source) -> AsyncGenerator[Drawn]:
         if not isinstance(source, FileSource):
@@ -115,7 +125,7 @@ class Sharing:
         if first_taking_chain(self._steps) is not None:
             names.remove(CHAIN)
         seconds = min(max(MEASURED_SECONDS, _MEASURED_SHARE * self._account.age()), _MEASURED_SECONDS_MAX)
-        self._stopwatch = Stopwatch(self._profile, {"events", *names}, seconds, self._crew, self.obstacles)
+        self._stopwatch = Stopwatch(self._place, self._schemas, {"events", *names}, seconds)
 
     def _measure_later(self, has_paid: bool) -> None:
         self._measures = None
@@ -138,7 +148,10 @@ class Sharing:
         self._crew.load()
         count = self._count or len(self._crew.members) or _DASK_WORKERS_ASSUMED
         graph = Graph(self._steps, measures.done, self.obstacles)
-        return divided(graph, measures, count, self._crew.pool.cores)
+        grounds = measures, count, graph.must_stay, len(graph.unsendable)
+        if grounds != self._division[0]:
+            self._division = grounds, divided(graph, measures, count, self._crew.pool.cores)
+        return self._division[1]
 
     def _has_crew(self, count: int) -> bool:
         """Starts that many workers, unless that is under way or done."""

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
+from shardstore._actors.bundling import Net, batch_of_parcel
 from shardstore._actors.open_block import ENDED, NO_CHANGES, SEALED, OpenBlock
 from shardstore._core.blocks.chain import Link, clock_to_wire
 from shardstore._core.blocks.forecast import Turn
 from shardstore._core.blocks.jobs import Applied, BlockJob
 from shardstore._core.schema import Schema
-from shardstore._core.structures import Batch
-from shardstore._core.wire.batches import RECEIVED
 from shardstore._model.clock import Clock
 from shardstore._omissions import OF_THIS_BLOCK, Omission
 from shardstore._pipeline.calling import Inputs, module_that_raised
@@ -29,7 +28,9 @@ from shardstore._pipeline.workers.messages import (
     RunTask,
     StageSpec,
 )
+from shardstore._pipeline.workers.netting import Netting
 from shardstore._pipeline.workers.parcels import Unsendable, Wrapper, opened
+from shardstore._system.compression import Deflater
 
 _OUT_OF_TURN = Turn(0, {}, {})
 
@@ -56,7 +57,7 @@ class _StageBlock(OpenBlock):
         if store not in job.applied:
             batch, drops = self.buffer(store), job.drops.get(store)
             is_idle = not batch.close(SEALED) and drops is None
-            job.applied[store] = NO_CHANGES if is_idle else self._copies[store].apply(job.seq, batch, drops)
+            job.applied[store] = NO_CHANGES if is_idle else self._copies[store].apply(batch, drops)
         return job.applied[store]
 
     async def read_tip(self, store: int, keys: list[str]) -> list[object]:
@@ -77,11 +78,16 @@ class Stage:
         self._received = {name: schemas[name] for name in spec.copies if name not in self._written}
         self._costs = {name: Cost() for name in spec.modules}
         self._plan = planned(steps, schemas, kept=spec.exports)
-        self._timed_plan = planned(steps, schemas, costs=self._costs, kept=spec.exports)
+        self._timed_plan = planned(steps, schemas, costs=self._costs, kept=spec.exports, times_cpu=True)
+        self._deflater = Deflater()
+        self._nettings: dict[int, Netting] = {}
+        self._nets: dict[int, Net] = {}
         self._block_count = 0
         self._halt: Halt | None = None
         self.layout = _Layout({schema.index: schema for schema in schemas.values()})
-        self.copies = Copies([schemas[name] for name in spec.copies], self._ask, spec.memory_bytes)
+        self.copies = Copies(
+            [schemas[name] for name in spec.copies], spec.shards, self._ask, spec.memory_bytes
+        )
         self.tip_lookups: dict[int, Callable[[object], object]] = {
             schema.index: partial(self._lack_copy, name) for name, schema in self._written.items()
         }
@@ -105,7 +111,7 @@ class Stage:
             waits[self.layout.schemas[store].name], copy.shelf.seconds = copy.shelf.seconds, 0.0
         costs = {name: cost.take() for name, cost in self._costs.items()}
         halt = self._halt and self._halt._replace(at=len(made))
-        return Done(made, halt, costs, time.perf_counter() - started, waits, self.copies.memory())
+        return Done(made, halt, self._nets, costs, time.perf_counter() - started, waits, self.copies.memory())
 
     async def _run_blocks(self, task: RunTask, made: list[Made]) -> None:
         copies = self.copies.by_store
@@ -115,11 +121,15 @@ class Stage:
         for name, schema in self._received.items():
             if copies[schema.index].maps.outside_keys:
                 packed = [parcels[name] for _, _, parcels in task.blocks if name in parcels]
-                copies[schema.index].expect([Batch.unpacked(schema, 0, one, RECEIVED) for one in packed])
+                copies[schema.index].expect([batch_of_parcel(schema, 0, one) for one in packed])
         given = self._plan.given - {"clock"}
+        netted = [self._written[name] for name in self._spec.netted]
+        self._nettings = {one.index: Netting(one, copies[one.index].maps, self._deflater) for one in netted}
         for clock, turn, parcels in task.blocks:
             inputs = {name: opened(name, parcels[name]) for name in given}
             made.append(Made(*await self._run_block(Clock(*clock), turn, inputs, parcels)))
+        changed = {store: copy.end_run(turn.seq) for store, copy in copies.items()}
+        self._nets = {store: netting.net(changed[store]) for store, netting in self._nettings.items()}
 
     async def _read(self, task: PieceTask, made: list[Made]) -> None:
         piece: Iterable[tuple[Clock, Any]] = opened("events", task.piece)  # type: ignore[assignment]
@@ -138,7 +148,7 @@ class Stage:
         OF_THIS_BLOCK.set(omissions)
         for name, schema in self._received.items():
             if name in given:
-                block.buffers[schema.index] = Batch.unpacked(schema, clock.number, given[name], RECEIVED)
+                block.buffers[schema.index] = batch_of_parcel(schema, clock.number, given[name])
         inputs["clock"] = clock
         is_timed = self._block_count % self._spec.timed_one_in == 0
         self._block_count += 1
@@ -152,9 +162,13 @@ class Stage:
             raise Halting
         parcels = {name: self._wrapper.parcel(name, inputs[name]) for name in self._spec.exports}
         for name, schema in self._written.items():
-            batch = block.buffers.get(schema.index)
-            if batch is not None and batch.close(ENDED):
-                parcels[name] = batch.packed()
+            batch = block.buffers[schema.index]
+            if (netting := self._nettings.get(schema.index)) is None:
+                parcel = batch.packed() if batch.close(ENDED) else None
+            else:
+                parcel = netting.parcel(batch if batch or job.applied[schema.index].merged() else None)
+            if parcel is not None:
+                parcels[name] = parcel
         return parcels, omissions
 
     def _ask(self, question: Question) -> object:

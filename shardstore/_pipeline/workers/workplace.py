@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from shardstore._actors.bundling import Bundler
 from shardstore._actors.engine import Engine
 from shardstore._core.blocks.jobs import BlockJob
 from shardstore._pipeline.profile import SAMPLED_ONE_IN, Profile
@@ -23,13 +24,24 @@ class Workplace(NamedTuple):
     obstacles: Obstacles
     profile: Profile
     apply: Apply
+    bundler: Bundler | None
 
     def new_stage(
         self,
         modules: tuple[str, ...],
         exports: frozenset[str],
         copies: frozenset[str] = frozenset(),
+        netted: frozenset[str] = frozenset(),
         memory_bytes: int = 0,
     ) -> StageSpec:
         timed_one_in = 1 if self.profile.is_exact else SAMPLED_ONE_IN
-        return StageSpec(next(_stage_ids), modules, exports, copies, memory_bytes, timed_one_in)
+        return StageSpec(
+            next(_stage_ids),
+            modules,
+            exports,
+            copies,
+            netted,
+            self.engine.layout.shards,
+            memory_bytes,
+            timed_one_in,
+        )

@@ -7,7 +7,6 @@ A file that SQLite finds damaged is left for the next *generation*, as another p
 import re
 import secrets
 import sqlite3
-import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,10 +16,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from shardstore._system.compression import zstd
 
 HISTORIES_MAX = 8
 _NAME = re.compile(r"rpc-1\.([0-9]{1,9})\.sqlite")

@@ -150,6 +150,7 @@ static PyTypeObject ShardMapsType = {
                                   {0}},
     .tp_methods = (PyMethodDef[]){METHOD(maps, apply, METH_FASTCALL),
                                   METHOD(maps, restore, METH_O),
+                                  METHOD(maps, recount, METH_VARARGS),
                                   METHOD(maps, load, METH_VARARGS),
                                   METHOD(maps, get, METH_O),
                                   METHOD(maps, watch, METH_O),

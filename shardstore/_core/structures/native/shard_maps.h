@@ -308,6 +308,21 @@ static PyObject *maps_restore(ShardMaps *self, PyObject *given) {
     return going ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *maps_recount(ShardMaps *self, PyObject *arguments) {
+    Changes *log;
+    PyObject *writes;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &ChangesType, &log, &PyList_Type, &writes)) return NULL;
+    if (log->shards != self->shards || (size_t)PyList_GET_SIZE(writes) != self->shards)
+        return PyErr_Format(PyExc_ValueError, "a count for each shard is needed");
+    for (size_t shard = 0; shard < self->shards; shard++) {
+        Py_ssize_t count = PyLong_AsSsize_t(PyList_GET_ITEM(writes, shard));
+        if (count == -1 && PyErr_Occurred()) return NULL;
+        self->counts[shard].writes += count - log->counts[shard].writes;
+        log->counts[shard].writes = count;
+    }
+    Py_RETURN_NONE;
+}
+
 static PyObject *maps_load(ShardMaps *self, PyObject *arguments) {
     PyObject *keys, *values;
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &keys, &PyTuple_Type, &values)) return NULL;

@@ -113,6 +113,13 @@ class ShardMaps:
         self._set_all(dict(zip(keys, news, strict=True)))
         changes.set_counts(self._growth(before))
 
+    def recount(self, changes: Changes, writes: list[int]) -> None:
+        """Has changes that it made count as this many writes for each shard."""
+        counts = changes.counts()
+        for own, before, count in zip(self.maps, counts, writes, strict=True):
+            own.writes += count - before.writes
+        changes.set_counts([own._replace(writes=count) for own, count in zip(counts, writes, strict=True)])
+
     def load(self, keys: tuple[str, ...], values: tuple[Any, ...]) -> None:
         """Adds keys that it starts with, which is no change."""
         self._set_all(dict(zip(keys, values, strict=True)))
