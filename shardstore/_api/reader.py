@@ -66,8 +66,7 @@ class Reader(Generic[V]):
         self._reads += 1  # type: ignore[misc]
         value = self._changes.value_at(ordinal, key)
         if value is ELSEWHERE:
-            self._reads += 1  # type: ignore[misc]
-        value = self._lookup(key)
+            value = self._lookup(key)
         if value is ELSEWHERE or not self._job.is_open:
             (value,) = await self._read(ordinal, [key])
         return default if value is None else value if self._present is None else self._present(value)
