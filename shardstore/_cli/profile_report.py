@@ -47,9 +47,11 @@ def _bound(run: Run, seconds: dict[str, float], reads_files: bool) -> str:
     ahead = overlapping(run.steps) if first_taking_chain(run.steps) else set()
     graph = Graph(run.steps, frozenset(ahead), obstacles)
     staying = [*ahead, *(name for name, stays in zip(graph.names, graph.must_stay, strict=True) if stays)]
-    parents = sorted([_STORING, *staying, *[_SOURCE] * (not reads_files)], key=lambda name: -seconds[name])
+    parents = [_STORING, *staying, *[_SOURCE] * (not reads_files)]
     largest, total = sum(seconds[name] for name in parents), sum(seconds.values())
-    bound = f"the main process, which keeps {', '.join(name.strip('()') for name in parents)}"
+    bound = f"the main process, which {'' if reads_files else 'draws the source and '}applies the writes"
+    if staying:
+        bound += f", and runs {', '.join(staying)}"
     for name, has_state in zip(graph.names, graph.has_state, strict=True):
         if has_state and seconds[name] > largest:
             largest, bound = (

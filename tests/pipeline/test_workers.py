@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import traceback
+from contextlib import nullcontext
 
 import pytest
 
@@ -23,6 +24,7 @@ from support.handlers import Picky, chain_with_reorgs, every_policy, moody
 from support.paths import EXAMPLES
 from support.places import dask_client, local_cluster
 from support.transfers import write_transfers
+from support.waiting import until
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +73,23 @@ async def test_workers_read_their_own_part_of_a_file(workers, tmp_path, on_worke
     plain = await observed(pipeline, sources, tmp_path / "plain", 0)
     assert await observed(pipeline, sources, tmp_path / "ahead", workers) == plain
     assert min(on_workers.values()) > 10
+
+
+@pytest.mark.parametrize("place", ["anywhere", "elsewhere"])
+async def test_a_handlers_error_on_a_piece_of_a_file_is_tried_here(place, tmp_path, caplog):
+    write_transfers(tmp_path / "logs.jsonl", blocks=300, per_block=150)
+    (tmp_path / "failing.py").write_text(
+        "import os, shardstore\npipeline = shardstore.Pipeline()\n"
+        "@pipeline.store()\ndef s(clock, events, out):\n"
+        "    out.add(0, 'logs', len(events))\n"
+        f"    assert clock.number != 100 or os.getpid() == {os.getpid() * (place == 'elsewhere')}\n"
+    )
+    pipeline = load_pipeline(str(tmp_path / "failing.py"))
+    async with shardstore.open(pipeline.stores) as db:
+        with pytest.raises(AssertionError) if place == "anywhere" else nullcontext():
+            await pipeline.run(db, evm.read_logs(tmp_path / "logs.jsonl"), workers=1)
+        assert await db["s"].get("logs") == 150 * (99 if place == "anywhere" else 300)
+    assert caplog.text.count("failed on a worker but not here") == (place == "elsewhere")
 
 
 async def test_a_source_may_reuse_its_list(tmp_path):
@@ -237,8 +256,9 @@ async def test_a_live_block_does_not_wait_for_a_full_run(workers):
         assert (await moody.run(db, live(), workers=workers, on_event=delivered.put)).applied == 300
 
 
-async def test_the_look_ahead_is_bounded_and_a_cancelled_run_leaves_nothing():
-    drawn = []
+async def test_the_look_ahead_is_bounded_and_a_cancelled_run_leaves_nothing(monkeypatch):
+    drawn, lines, put = [], [], line.Line.put
+    monkeypatch.setattr(line.Line, "put", lambda own, block: lines.append(own) or put(own, block))
 
     def endless():
         for number in range(10**6):
@@ -247,7 +267,7 @@ async def test_the_look_ahead_is_bounded_and_a_cancelled_run_leaves_nothing():
 
     async def stall(event):
         if event.clock.number == 50:
-            await asyncio.sleep(0.5)
+            await until(lambda: lines and lines[-1]._is_full() and len(lines[-1]._runs()) > 4)
             run.cancel()
             await asyncio.Event().wait()
 
@@ -301,6 +321,13 @@ async def test_killing_dask_workers_loses_and_doubles_nothing(own_scheduler, tmp
         await client.wait_for_workers(2)
         victim, acknowledged = min((await client.run(os.getpid)).values()), []
 
+        async def without_the_victim():
+            pids = (await client.run(os.getpid, on_error="return")).values()
+            return len(pids) == 2 and all(isinstance(pid, int) and pid != victim for pid in pids)
+
+        async def without_actors():
+            return not any((await client.run(lambda dask_worker: len(dask_worker.state.actors))).values())
+
         def kill_midway(number):
             acknowledged.append(number)
             if number == 30:
@@ -309,9 +336,7 @@ async def test_killing_dask_workers_loses_and_doubles_nothing(own_scheduler, tmp
         with pytest.raises(UnavailableError, match="shard"):
             async with shardstore.open(counting.STORES, tmp_path / "state", shards=4, placement=client) as db:
                 await counting.count_on(db, 5000, kill_midway)
-        await asyncio.sleep(0.5)
+        await until(without_the_victim)
         async with shardstore.open(counting.STORES, tmp_path / "state", placement=client) as db:
             assert await counting.checked_head(db) >= acknowledged[-1]
-        async with asyncio.timeout(20):
-            while any((await client.run(lambda dask_worker: len(dask_worker.state.actors))).values()):
-                await asyncio.sleep(0.05)
+        await until(without_actors)

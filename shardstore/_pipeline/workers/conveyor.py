@@ -52,7 +52,6 @@ class Conveyor:
     def __init__(self, place: Workplace, groups: list[Group], on_reply: Callable[[], None]) -> None:
         self.runs: deque[BlockRun] = deque()
         self.forecast = place.engine.queue.forecast()
-        self.block_seconds: dict[int, float] = {}  # by stage, in its last run
         self._engine, self._crew, self._after_reply = place.engine, place.crew, on_reply
         self._budget = (place.engine.layout.memory_bytes or default_memory_bytes()) // _SHARE_OF_MEMORY
         self._memory: dict[int, int] = {}
@@ -113,7 +112,6 @@ class Conveyor:
                 run.parcels[at].update(parcels or ())
                 if omissions:
                     run.omissions.setdefault(at, []).extend(omissions)
-            self.block_seconds[number] = reply.seconds / len(run.blocks)
             self._memory[number] = reply.memory_bytes
             if abs((used := sum(self._memory.values())) - self._lent) > self._budget // _LENDING_STEPS:
                 self._lend(used)

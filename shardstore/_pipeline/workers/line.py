@@ -24,6 +24,7 @@ from shardstore._system.wakeup import Wakeup
 
 RUN_BLOCKS_MAX = 1024
 RUN_BYTES_MAX = 4 << 20  # of events
+_MADE_BYTES_MAX = 12 << 20  # with all that the stages make of them
 # The head of a live chain shows as fewer blocks than this at an idle line: after a pause, or time after time.
 _BACKLOG_MIN = 3
 _PAUSE_SECONDS = 0.05
@@ -47,7 +48,7 @@ class Line:
         self._waiting_bytes = 0
         self._conveyor: Conveyor | None = None
         self._run_blocks = RUN_BLOCKS_MAX
-        self._fit_runs(measures.seconds / len(groups), 1)
+        self._fit_runs(place.crew.pool.run_seconds * len(groups) / max(measures.seconds, 1e-9))
         self._is_closed = self._is_given_up = self._is_putting = False
         self._yielded_at = self._idle_since = time.perf_counter()
         self._lone_runs = self._deaths = 0
@@ -174,10 +175,15 @@ class Line:
         self._moved.fire()
         return self._waiting.popleft()
 
-    def _fit_runs(self, block_seconds: float, times_longer: int) -> None:
+    def _fit_runs(self, blocks: float) -> None:
         """They grow by steps, so that the later stages have work from the start."""
-        blocks = times_longer * self._place.crew.pool.run_seconds / max(block_seconds, 1e-9)
         self._run_blocks = max(1, min(RUN_BLOCKS_MAX, int(blocks), self._run_blocks * 3 // 2 + 1))
+
+    def _fit_runs_to(self, run: BlockRun) -> None:
+        wanted = self._place.crew.pool.run_seconds * (_TIMES_LONGER_IF_NETTED if self._netted else 1)
+        seconds = max(done.seconds for done in run.finished.values())
+        size = sum(len(parcel) for parcels in run.parcels for parcel in parcels.values())
+        self._fit_runs(len(run.blocks) / max(seconds / wanted, size / _MADE_BYTES_MAX, 1e-9))
 
     async def _see_to(self, run: BlockRun) -> None:
         assert self._conveyor is not None
@@ -192,9 +198,7 @@ class Line:
                 raise fatal_blocks(f"blocks from {run.blocks[0].clock.number} on")
             self._take_back()
         elif self._conveyor.is_finished(run):
-            self._fit_runs(
-                max(self._conveyor.block_seconds.values()), _TIMES_LONGER_IF_NETTED if self._netted else 1
-            )
+            self._fit_runs_to(run)
             await self._apply_run(run)
         else:
             await self._changed.wait()

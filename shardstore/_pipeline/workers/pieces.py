@@ -13,7 +13,7 @@ from shardstore._model.sources import FileSource
 from shardstore._pipeline.graph import Step, split_early
 from shardstore._pipeline.sources import Ahead, Drawn
 from shardstore._pipeline.workers.crew import TRIES, Lost, fatal_blocks
-from shardstore._pipeline.workers.messages import Done, PieceTask, StageSpec
+from shardstore._pipeline.workers.messages import Done, Halt, PieceTask, StageSpec
 from shardstore._pipeline.workers.workplace import Workplace
 from shardstore._system.disk import DiskThread
 
@@ -40,25 +40,33 @@ class PieceReader:
         self._has_crew = has_crew
         self._stage: StageSpec | None = None
         self._is_given_up = False
+        self._halted: tuple[int, Halt, StageSpec] | None = None
         links = self._engine.published.chain.links
         self._skip_below = links[0].number if links else 0
 
     async def blocks_of(self, source: FileSource) -> AsyncGenerator[Drawn]:
         async with aclosing(self._given_ahead(source.pieces())) as pieces:
             async for given in pieces:
+                self._learn()
                 done = await self._outcome(given)
                 if given.stage is not None and done is not None and done.halt is None:
                     for drawn in self._made_by_worker(given.stage, done):
                         yield drawn
                     continue
-                for (
-                    clock,
-                    events,
-                ) in given.piece:  # any error of the file's or a handler's now comes in its turn
+                last = -1
+                for clock, events in given.piece:  # so any error comes in its turn
+                    last = clock.number
                     yield Drawn(clock, events)
                 if given.stage is not None and done is not None and done.halt is not None:
-                    self._obstacles.learn(done.halt, given.stage)
-                    self._stage, self._is_given_up = None, done.halt.name in (None, "events")
+                    self._halted = self._halted or (last, done.halt, given.stage)
+
+    def _learn(self) -> None:
+        """From a worker's halt, once the parent has passed that piece's blocks without trouble."""
+        head = self._engine.published.head
+        if self._halted is not None and head is not None and head.number >= self._halted[0]:
+            (_, halt, stage), self._halted = self._halted, None
+            self._obstacles.learn(halt, stage)
+            self._stage, self._is_given_up = None, halt.name in (None, "events")
 
     async def _given_ahead(self, pieces: Iterator[Piece]) -> AsyncGenerator[_Given]:
         disk, ahead, started = DiskThread(), deque[_Given](), None
