@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,9 @@ from support.warm_starts import warm_starts
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     # A checkout can shadow the installed build, and a stale extension its source.
     wanted = os.environ.get("SHARDSTORE_EXPECT_BUILD")
     found = "compiled" if shardstore.COMPILED else "interpreted"

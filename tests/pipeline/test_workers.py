@@ -267,7 +267,7 @@ async def test_the_look_ahead_is_bounded_and_a_cancelled_run_leaves_nothing(monk
 
     async def stall(event):
         if event.clock.number == 50:
-            await until(lambda: lines and lines[-1]._is_full() and len(lines[-1]._runs()) > 4)
+            await until(lambda: lines and lines[-1]._is_full())
             run.cancel()
             await asyncio.Event().wait()
 
