@@ -4,8 +4,9 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, fields
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
+from shardstore._pipeline.calling import Inputs
 from shardstore._pipeline.sources import Ahead
 
 T = TypeVar("T")
@@ -43,16 +44,24 @@ _COUNTS = [field.name for field in fields(Cost)]
 Costs = dict[str, Cost]  # by module
 
 
+class Watcher(Protocol):
+    """Surrounds each block's modules. The maps' results go into the inputs that `begin` returns."""
+
+    def begin(self, ahead: Ahead, inputs: Inputs) -> Inputs: ...
+
+    def end(self, inputs: Inputs) -> None: ...
+
+
 class Profile:
     """The totals other than `costs` are kept only while it `is_exact`.
 
-    A `watcher` has every block timed, and is given what was done ahead of it, and the maps' results.
+    While it has a `watcher`, every block is timed.
     """
 
     def __init__(self, modules: Iterable[str]) -> None:
         self.costs: Costs = {name: Cost() for name in modules}
         self.is_exact = False
-        self.watcher: Callable[[Ahead, dict[str, Any]], None] | None = None
+        self.watcher: Watcher | None = None
         self.blocks_on_workers = dict.fromkeys(self.costs, 0)
         self.source_seconds = 0.0
         self.parsing_seconds = 0.0  # on workers

@@ -237,11 +237,13 @@ class Run:
             await asyncio.sleep(0)
 
     async def _run_timed(self, block: OpenBlock, inputs: Inputs, ahead: Ahead) -> None:
-        profile = self.profile
         self._blocks_until_timed = SAMPLED_ONE_IN - 1
-        await self._plan_for(block, inputs, ahead, True).run(block, inputs)
-        if profile.watcher is not None:
-            profile.watcher(ahead, inputs)
+        plan, watcher = self._plan_for(block, inputs, ahead, True), self.profile.watcher
+        if watcher is not None:
+            inputs = watcher.begin(ahead, inputs)
+        await plan.run(block, inputs)
+        if watcher is not None:
+            watcher.end(inputs)
 
     def _plan_for(self, block: OpenBlock, inputs: Inputs, ahead: Ahead, is_timed: bool) -> Plan:
         """Of the modules that are still to run. What the others made goes into the block and the inputs."""

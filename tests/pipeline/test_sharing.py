@@ -12,10 +12,12 @@ import pytest
 import shardstore
 from shardstore import Clock, Pipeline
 from shardstore._api.database import engine_of
+from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.profile import Cost
 from shardstore._pipeline.workers import conveyor, crew, division, line, payoff, pools
-from shardstore._pipeline.workers.measuring import Measures, Weight
+from shardstore._pipeline.workers.measuring import Measures
 from shardstore._pipeline.workers.obstacles import Obstacles
+from shardstore._pipeline.workers.weighing import Weight
 from support.commands import cli
 from support.eager import make_eager, use_threads
 from support.handlers import every_policy, ledger, sleepy
@@ -166,6 +168,98 @@ async def test_handlers_that_a_worker_would_run_differently_stay_here(tmp_path, 
     assert set(+on_workers) == {"counts", "marked", "skipped"}
     named = set(re.findall(r"module=(\w+)", caplog.text))
     assert named - {"marked"} == {"assigned", "configured", "recording", "local", "after_local"}
+
+
+IMPURE = """
+import asyncio, os
+from shardstore import Pipeline
+
+pipeline, FEES, RARE, QUEUE, STEP = Pipeline(), {"fee": 1}, [], asyncio.Queue(), 1
+
+class Fussy(Exception):
+    def __init__(self, one, other):
+        super().__init__(one + other)
+
+@pipeline.store("set")
+async def fee(out):
+    out.set(0, "n", FEES["fee"] * STEP)
+
+@pipeline.store("set")
+async def rare(clock, out):
+    clock.number % 50 or RARE.append(clock.number)
+    out.set(0, "n", len(RARE))
+
+@pipeline.store("set")
+async def queued(clock, out):
+    await QUEUE.put(clock.number)
+    out.set(0, "n", QUEUE.qsize())
+
+@pipeline.map
+def rows(clock):
+    return [3, 1, 2]
+
+@pipeline.store("set")
+async def sorting(rows, out):
+    rows.sort()
+
+@pipeline.store("set")
+async def least(rows, sorting, out):
+    out.set(0, "n", rows[0])
+
+@pipeline.store("add")
+async def counted(events, out):
+    out.add(0, "n", len(events))
+
+@pipeline.map
+async def fussy(clock):
+    return [Fussy(1, 2)] * (clock.number == 100)
+
+@pipeline.store("add")
+async def staying(fussy, out):
+    out.add(0, "n", len(fussy) + QUEUE.qsize())
+
+@pipeline.store("add")
+def crashing(clock, out):
+    assert clock.number != 103 or os._exit(1)
+
+@pipeline.store("add")
+def failing(clock, crashing, out):
+    assert clock.number != 102
+"""
+
+
+@pytest.mark.parametrize(
+    ("store", "total"),
+    [("fee", 7), ("fee", 5), ("rare", 4), ("queued", 200), ("least", 1), ("counted", 200), ("staying", 1)],
+)
+async def test_a_handler_that_is_not_quite_pure_gives_what_it_gives_here(
+    store, total, tmp_path, monkeypatch, caplog
+):
+    make_eager(monkeypatch)
+    (tmp_path / "impure.py").write_text(IMPURE)
+    pipeline = load_pipeline(str(tmp_path / "impure.py"))._part_for([store])
+    module = sys.modules[pipeline._steps()[0].module.function.__module__]
+
+    def source():
+        for number in range(1, 201):
+            if number == 150:
+                module.FEES.update(fee=7) if total == 7 else setattr(module, "STEP", 5)
+            yield Clock(number), [module.Fussy(1, 2) if number == 100 and store == "counted" else 0]
+
+    async with shardstore.open(pipeline.stores) as db:
+        await pipeline.run(db, source(), workers=3 if store == "least" else 1)
+        assert await db[store].get("n") == total
+    assert "cannot" in caplog.text
+
+
+async def test_a_crash_on_a_later_block_does_not_hide_the_first_error(tmp_path, monkeypatch):
+    make_eager(monkeypatch)
+    (tmp_path / "impure.py").write_text(IMPURE)
+    pipeline = load_pipeline(str(tmp_path / "impure.py"))._part_for(["failing"])
+    async with shardstore.open(pipeline.stores) as db:
+        with pytest.raises(AssertionError):
+            await pipeline.run(db, [(Clock(number), None) for number in range(1, 200)], workers=2)
+        assert db.head.number == 101
 
 
 async def test_a_result_that_is_known_by_identity_is_not_copied(tmp_path, monkeypatch, caplog):

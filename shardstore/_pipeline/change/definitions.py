@@ -25,7 +25,7 @@ class _File:
                     node
                 ]
         self._codes: dict[str, list[CodeType]] = defaultdict(list)
-        for code in _nested(compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)):
+        for code in nested_codes(compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)):
             self._codes[code.co_name].append(code)
 
     def twin_of(self, loaded: CodeType) -> CodeType | None:
@@ -64,7 +64,7 @@ def syntax_of(function: FunctionType) -> Syntax | None:
     if not os.path.isfile(code.co_filename) or type(loader) not in (SourceFileLoader, type(None)):
         return file.function(code)
     # The file now says something else. What it says must not be recorded for the code that runs.
-    names = {(name,) for inner in _nested(code) for name in (*inner.co_names, *inner.co_freevars)}
+    names = {(name,) for inner in nested_codes(code) for name in (*inner.co_names, *inner.co_freevars)}
     return Syntax(_bytecode(code), frozenset(names))
 
 
@@ -97,11 +97,11 @@ def _parsed(text: str) -> _File:
             return _File("")
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_codes(constant)
 
 
 def _bytecode(value: object) -> str:

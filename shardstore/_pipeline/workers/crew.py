@@ -3,19 +3,19 @@
 import asyncio
 import pickle
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from contextlib import aclosing
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from shardstore._actors.engine import Engine
 from shardstore._core.schema import Schema
-from shardstore._core.shards.group import PUBLISHED, TIP
+from shardstore._core.shards.group import PUBLISHED
 from shardstore._model.values.appended import value_size
 from shardstore._model.values.codec import pack
 from shardstore._pipeline.graph import Step, split_early
 from shardstore._pipeline.workers import shipping
-from shardstore._pipeline.workers.likeness import Likeness
+from shardstore._pipeline.workers.likeness import Likeness, unique_types_of
 from shardstore._pipeline.workers.messages import (
     Answer,
     AskKeys,
@@ -89,26 +89,35 @@ class Crew:
         self._wanted = 0
         self._error: Exception | None = None
         self._load: Load | None = None
-        self._checked = False
         # A handler that reads no state may fill a cache as it runs. Any other must leave its globals alone.
-        self._likeness = Likeness()
-        self._digests = {
-            step.module.name: self._likeness.digest(step.module.function) for step in split_early(steps)[0]
+        self._watched = frozenset(step.module.name for step in split_early(steps)[1])
+        self._likenesses = {
+            step.module.name: Likeness(step.module.function)
+            for step in steps
+            if step.module.name not in self._watched
         }
-        self._wrapper: Wrapper | None = None
 
-    @property
+    @cached_property
     def wrapper(self) -> Wrapper:
-        if self._wrapper is None:
-            for step in self._steps:
-                self._likeness.digest(step.module.function)
-            self._wrapper = Wrapper(self._likeness.unique_types)
-        return self._wrapper
+        return Wrapper(unique_types_of(self._all_likenesses().values()))
+
+    def _all_likenesses(self) -> dict[str, Likeness]:
+        for step in self._steps:
+            if step.module.name not in self._likenesses:
+                self._likenesses[step.module.name] = Likeness(step.module.function)
+        return self._likenesses
+
+    def may_run(self, modules: Collection[str]) -> bool:
+        """Whether workers still give what these would give here."""
+        for name in self._watched.intersection(modules):
+            if self._likenesses[name].has_changed():
+                self._obstacles.keep_for_globals(name)
+        return self._obstacles.staying.keys().isdisjoint(modules)
 
     def load(self) -> Load:
         """Notes the modules that cannot be sent."""
         if self._load is None:
-            modules, homes = {}, set[str]()
+            modules, homes, likenesses = {}, set[str](), self._all_likenesses()
             for step in self._steps:
                 schema = self._schemas.get(step.module.name)
                 if (
@@ -118,10 +127,17 @@ class Crew:
                 ):
                     reason = "the database has its store as plain records"
                     self._obstacles.keep(step.module.name, reason, "Open it with the pipeline's stores.")
+                elif (name := step.module.name) in self._watched and (
+                    unseen := likenesses[name].unseen_types
+                ):
+                    reason = (
+                        f"it names a {min(kind.__name__ for kind in unseen)}, of which a worker has its own"
+                    )
+                    self._obstacles.keep(name, reason, "A handler must depend only on its parameters.")
                 elif (pickled := self._obstacles.pickled(step, schema)) is not None:
                     modules[step.module.name] = pickled
                     homes |= homes_of(step, schema)
-            self._load = Load(shipping.source_files(homes), modules)
+            self._load = Load(shipping.source_files(homes), modules, self._watched)
         return self._load
 
     def least_busy(self) -> Member:
@@ -187,28 +203,20 @@ class Crew:
     def _on_loaded(self, member: Member, reply: Loaded | Lost) -> None:
         if isinstance(reply, Lost):
             return
-        if not self._checked:
-            self._checked, now = True, Likeness()
-            for step in self._steps:
-                if step.module.name not in self._digests:
-                    self._digests[step.module.name] = now.digest(step.module.function)
         for name, reason in reply.failures.items():
             remedy = "Install what its file imports on the workers."
             self._obstacles.keep(name, f"a worker cannot import it: {reason}", remedy)
         for name, digest in reply.digests.items():
-            if digest != self._digests[name]:
-                reason = (
-                    "its code, or a global that it names, is not as a worker finds it by importing its file"
-                )
-                self._obstacles.keep(name, reason, "Set such globals on import, and leave them unchanged.")
+            if digest != self._likenesses[name].text:
+                self._obstacles.keep_for_globals(name)
         member.is_loaded = True
         self._changed.fire()
 
     async def _answer(self, member: Member, question: Question) -> None:
-        """If a read fails, the parent will meet that failure itself, in the block's turn."""
+        """The tip may hold another writer's open block. A failed read is met again in the block's turn."""
         try:
             if isinstance(question, AskKeys):
-                packed = pack(await self._engine.reads.read(TIP, question.store, question.keys))
+                packed = pack(await self._engine.reads.read(PUBLISHED, question.store, question.keys))
             else:
                 packed = pack(await self._page(question))
         except Exception:

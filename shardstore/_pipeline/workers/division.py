@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from shardstore._core.structures import COMPILED
 from shardstore._pipeline.graph import CHAIN, Step
-from shardstore._pipeline.workers.measuring import Measures, Weight
+from shardstore._pipeline.workers.measuring import Measures
 from shardstore._pipeline.workers.obstacles import Obstacles
+from shardstore._pipeline.workers.weighing import Weight
 
 SPREAD = 0
 

@@ -1,40 +1,105 @@
-"""Tells whether a handler is the same in a worker as in its parent.
+"""Tells whether a handler is the same in a worker as in its parent, and stays so.
 
 A worker imports the handler's file anew, so it lacks whatever the program has assigned or changed since.
 """
 
 import argparse
 import enum
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from operator import is_
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from shardstore._pipeline.change.describing import DataTexts, Description
-from shardstore._pipeline.change.ownership import User
+from shardstore._pipeline.change.definitions import nested_codes
+from shardstore._pipeline.change.describing import Description
+from shardstore._pipeline.change.ownership import User, package_of
+
+# Packages whose objects hold nothing that a program would change for its handlers to see.
+_STATELESS = {
+    "builtins",
+    "_collections",
+    "_struct",
+    "logging",
+    "pathlib",
+    "shardstore",
+    "structlog",
+    "types",
+    "typing",
+}
+
+_Look = Callable[[], list[object]]  # gives the objects that a container, or some variables, hold now
 
 
-class Likeness:
-    """`unique_types` are those of the named objects that only `is` can recognise, as a copy would not be."""
+class Likeness(Description):
+    """Of a handler as it is now. Unlike a fingerprint, it takes in the attributes of the user's objects.
 
-    def __init__(self) -> None:
-        self.unique_types: set[type] = {object}
-        self._data: DataTexts = {}
+    `unique_types` are those of the named objects that only `is` can recognise, as a copy would not be.
+    `unseen_types` are those of libraries' objects, whose state it cannot tell.
+    """
 
-    def digest(self, handler: object) -> str:
-        return _WithState(User(handler), self._data, self.unique_types).digest((handler,))
+    def __init__(self, handler: object) -> None:
+        super().__init__(User(handler), {})
+        self.unique_types: set[type] = set()
+        self.unseen_types: set[type] = set()
+        self._looks: list[tuple[_Look, list[object]]] = []
+        self.text = self.digest((handler,))
 
+    def has_changed(self) -> bool:
+        """Whether a global, or something in one, has been replaced. It is quick, as it goes by identity."""
+        for look, then in self._looks:
+            if len(now := look()) != len(then) or not all(map(is_, now, then)):
+                return True
+        return False
 
-class _WithState(Description):
-    """A fingerprint takes the user's objects by their class. This takes their attributes too."""
-
-    def __init__(self, user: User, data: DataTexts, unique_types: set[type]) -> None:
-        super().__init__(user, data)
-        self._unique_types = unique_types
+    def _watch(self, look: _Look) -> None:
+        self._looks.append((look, look()))
 
     def _contents(self, value: Any, kind: type) -> Iterator[str]:
-        yield from super()._contents(value, kind)
+        yield from (parts := list(super()._contents(value, kind)))
         if issubclass(kind, enum.Enum):
             return
         if kind.__eq__ is object.__eq__:
-            self._unique_types.add(kind)
-        if self._user.owns(kind) or kind is argparse.Namespace:
+            self.unique_types.add(kind)
+        if issubclass(kind, dict):
+            self._watch(lambda: [*value, *value.values()])
+        elif issubclass(kind, list | set | deque):
+            self._watch(partial(list, value))
+        if self._user.owns(kind) or kind in (argparse.Namespace, SimpleNamespace):
             yield self._text(object.__getstate__(value))
+            slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+            self._watch(partial(_attributes, value, slots))
+        elif not parts and not callable(value) and package_of(kind.__module__) not in _STATELESS:
+            self.unseen_types.add(kind)
+
+    def _function(self, function: FunctionType) -> Iterator[str]:
+        yield from super()._function(function)
+        names = sorted({name for code in nested_codes(function.__code__) for name in code.co_names})
+        spaces = [function.__globals__]
+        spaces += [vars(one) for one in map(spaces[0].get, names) if self._user.owns_module(one)]
+        self._watch(lambda: [space.get(name) for space in spaces for name in names])
+        if function.__closure__:
+            self._watch(partial(_cell_contents, function.__closure__))
+
+    def _class(self, kind: Any) -> Iterator[str]:
+        yield from super()._class(kind)
+        names = list(vars(kind))
+        self._watch(lambda: [vars(kind).get(name) for name in names])
+
+
+def _attributes(value: object, slots: list[str]) -> list[object]:
+    return [*getattr(value, "__dict__", {}).values(), *(getattr(value, name, None) for name in slots)]
+
+
+def _cell_contents(cells: Iterable[Any]) -> list[object]:
+    found = []
+    for cell in cells:
+        with suppress(ValueError):  # it may be empty
+            found.append(cell.cell_contents)
+    return found
+
+
+def unique_types_of(likenesses: Iterable[Likeness]) -> set[type]:
+    return {object, *(kind for likeness in likenesses for kind in likeness.unique_types)}

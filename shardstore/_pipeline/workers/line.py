@@ -11,13 +11,14 @@ from functools import partial
 
 from shardstore._actors.bundling import Bundler
 from shardstore._core.blocks.forecast import Turn
+from shardstore._pipeline.graph import Step
 from shardstore._pipeline.sources import Ahead, Drawn, Foreseen
 from shardstore._pipeline.workers.conveyor import BlockRun, Conveyor
 from shardstore._pipeline.workers.crew import TRIES, fatal_blocks
 from shardstore._pipeline.workers.division import Group
 from shardstore._pipeline.workers.measuring import Measures
 from shardstore._pipeline.workers.messages import Halt, StageSpec
-from shardstore._pipeline.workers.parcels import Unsendable
+from shardstore._pipeline.workers.parcels import Unsendable, opened
 from shardstore._pipeline.workers.payoff import Payoff
 from shardstore._pipeline.workers.workplace import Workplace
 from shardstore._system.wakeup import Wakeup
@@ -36,12 +37,17 @@ _TIMES_LONGER_IF_NETTED = 12  # as the same keys are then written more often in 
 class Line:
     """Once it has closed, it takes no more blocks, and its task ends when those that it has are done."""
 
-    def __init__(self, place: Workplace, groups: list[Group], measures: Measures, payoff: Payoff) -> None:
+    def __init__(
+        self, place: Workplace, steps: list[Step], groups: list[Group], measures: Measures, payoff: Payoff
+    ) -> None:
         self.payoff = payoff
         self._place, self._groups, self._done_before = place, groups, measures.done
-        modules = {name for group in groups for name in group.modules}
+        self._modules = modules = {name for group in groups for name in group.modules}
         self._done = measures.done | modules
         self._given = {name for group in groups for name in group.needs} - modules - {"events"}
+        stores = {step.module.name for step in steps if step.module.store is not None}
+        here = [step for step in steps if step.module.name not in self._done]
+        self._taken_here = {name for step in here for name in step.inputs} - stores
         catalog = place.engine.layout.catalog
         self._netted = {name: catalog.index(name) for group in groups for name in group.netted}
         self._waiting: deque[Drawn] = deque()
@@ -52,6 +58,7 @@ class Line:
         self._is_closed = self._is_given_up = self._is_putting = False
         self._yielded_at = self._idle_since = time.perf_counter()
         self._lone_runs = self._deaths = 0
+        self._suspect_blocks = 0  # that go one at a time, to find which of them ends its worker
         self._halted: tuple[Drawn, Halt, StageSpec] | None = None
         self._changed, self._moved = Wakeup(), Wakeup()  # for the line's task, and for the run's
         self.task = asyncio.create_task(self._work(), name="shardstore line")
@@ -100,7 +107,8 @@ class Line:
             self._place.obstacles.refuse(error.name, str(error))
             return None
         held = Ahead(ahead.done, ahead.results, parcels, ahead.omissions)
-        return Drawn(drawn.clock, None, drawn.blocking, held, drawn.chain)
+        events = drawn.events.copy() if type(drawn.events) is list else drawn.events  # if no parcel will open
+        return Drawn(drawn.clock, events, drawn.blocking, held, drawn.chain)
 
     def _is_full(self) -> bool:
         count = len(self._waiting)
@@ -135,12 +143,17 @@ class Line:
     async def _start_again(self) -> None:
         """The parent does a block that does not simply follow the last, and all once it has given up."""
         self._lone_runs = self._lone_runs + 1 if len(self._waiting) < _BACKLOG_MIN else 0
-        if self._lone_runs > (0 if self._has_paused() else _LONE_RUNS_MAX) and not self._deaths:
-            self._is_closed = self._is_given_up = True
+        if self._lone_runs > (0 if self._has_paused() else _LONE_RUNS_MAX) and not (
+            self._deaths or self._suspect_blocks
+        ):
+            self._give_up()
         if not self._is_given_up:
             await self._ready_conveyor()
             self.payoff.resume()
-            self._launch()
+            if self._place.crew.may_run(self._modules):
+                self._launch()
+            else:
+                self._give_up()
         if not self._runs():
             await self._apply_here()
 
@@ -160,8 +173,10 @@ class Line:
         while conveyor is not None and waiting and len(runs := conveyor.runs) <= 2 * conveyor.width:
             if runs and not self._is_full() and (self._is_putting or len(runs) > conveyor.width):
                 return
+            if runs and self._suspect_blocks:
+                return
             blocks, turns = list[Drawn](), list[Turn]()
-            while waiting and len(blocks) < self._run_blocks:
+            while waiting and len(blocks) < (1 if self._suspect_blocks else self._run_blocks):
                 if (turn := conveyor.forecast.turn_of(waiting[0].clock)) is None:
                     break
                 blocks.append(self._take_waiting())
@@ -190,18 +205,21 @@ class Line:
         if run.halts:
             halt, stage = min(run.halts, key=lambda pair: pair[0].at)
             self._halted = run.blocks[halt.at], halt, stage
-            self._is_closed = self._is_given_up = True
-            self._take_back()
+            self._give_up()
         elif run.is_lost:
             self._deaths += 1
-            if self._deaths >= TRIES:
+            if self._suspect_blocks:
                 raise fatal_blocks(f"blocks from {run.blocks[0].clock.number} on")
+            if self._deaths == TRIES - 1:
+                self._suspect_blocks = sum(len(one.blocks) for one in self._runs())
             self._take_back()
-        elif self._conveyor.is_finished(run):
+        elif not self._conveyor.is_finished(run):
+            await self._changed.wait()
+        elif self._place.crew.may_run(self._modules):
             self._fit_runs_to(run)
             await self._apply_run(run)
         else:
-            await self._changed.wait()
+            self._give_up()
 
     async def _apply_run(self, run: BlockRun) -> None:
         bundler, writes, waits = self._place.bundler, None, Counter[str]()
@@ -223,26 +241,39 @@ class Line:
             waits.update(done.waits)
         self._runs().popleft()
         self._deaths, self._idle_since = 0, time.perf_counter()
+        self._suspect_blocks = max(0, self._suspect_blocks - 1)
         if not self.payoff.goes_on(len(run.blocks), writes, waits, costs):
             self._is_closed = True
         self._moved.fire()
 
     async def _apply_blocks(self, run: BlockRun, bundler: Bundler | None) -> int | None:
-        """Returns their writes; or `None` if one was orphaned, or someone else has written meanwhile."""
+        """Returns their writes, or `None` if what workers made cannot serve for the blocks that are left."""
         writes = 0
         for at, (drawn, turn, parcels) in enumerate(zip(run.blocks, run.turns, run.parcels, strict=True)):
+            try:
+                given = (self._taken_here & parcels.keys()) - drawn.ahead.results.keys()
+                results = {**drawn.ahead.results, **{name: opened(name, parcels[name]) for name in given}}
+            except Unsendable as error:
+                self._place.obstacles.refuse(error.name, str(error))
+                self._is_closed = self._is_given_up = True
+                del run.blocks[:at]
+                return None
             adopt = None
             if bundler is not None:
                 netted = {store: parcels.pop(name) for name, store in self._netted.items() if name in parcels}
                 adopt = partial(bundler.adopt, at, netted)
             omissions = [*drawn.ahead.omissions, *run.omissions.get(at, ())]
-            ahead = Ahead(self._done, drawn.ahead.results, parcels, omissions)
+            ahead = Ahead(self._done, results, parcels, omissions)
             job = await self._place.apply(drawn, Foreseen(turn.seq, ahead, adopt))
-            if job is None or job.seq != turn.seq:
+            if job is None or job.seq != turn.seq:  # it was orphaned, or someone else has written
                 del run.blocks[: at + 1]
                 return None
             writes += job.writes
         return writes
+
+    def _give_up(self) -> None:
+        self._is_closed = self._is_given_up = True
+        self._take_back()
 
     def _take_back(self) -> None:
         """Drops the conveyor, with all that the workers have made of its blocks."""
@@ -254,7 +285,12 @@ class Line:
 
     async def _apply_here(self) -> None:
         drawn = self._waiting[0]
-        job = await self._place.apply(drawn, None)
+        try:
+            events = opened("events", drawn.ahead.parcels["events"])
+        except Unsendable:
+            events = drawn.events
+        ahead = drawn.ahead._replace(results={**drawn.ahead.results, "events": events})
+        job = await self._place.apply(drawn._replace(ahead=ahead), None)
         self._take_waiting()
         if self._halted is not None and self._halted[0] is drawn and job is not None:
             self._place.obstacles.learn(*self._halted[1:])

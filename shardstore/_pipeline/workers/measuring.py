@@ -6,7 +6,7 @@ in block after block, as that of a live source or of a handler that sleeps.
 
 import statistics
 import time
-from dataclasses import dataclass
+from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from shardstore._core.schema import Schema
 from shardstore._pipeline.calling import Inputs
 from shardstore._pipeline.profile import Cost, Costs
 from shardstore._pipeline.sources import Ahead
-from shardstore._pipeline.workers.parcels import Unsendable, opened
+from shardstore._pipeline.workers.weighing import Scales, Weight
 from shardstore._pipeline.workers.workplace import Workplace
 
 _BLOCKS_MIN = 4
@@ -23,15 +23,6 @@ _TIMES_LONGER_FOR_FEWER_BLOCKS = 8
 _SHARE_FOR_WEIGHING = 0.05
 NETTED_WRITES_MIN = 10  # a block
 NET_SHARE_MAX = 0.5
-
-
-@dataclass
-class Weight:
-    """Of sending one input for one block."""
-
-    wrapping_seconds: float = 0.0
-    opening_seconds: float = 0.0
-    size: float = 0.0
 
 
 class Measures(NamedTuple):
@@ -53,14 +44,17 @@ class Measures(NamedTuple):
 
 
 class Stopwatch:
-    """`names` are the inputs that modules take. It starts over if other modules are done ahead."""
+    """`takers` is as for `Scales`. It starts over if other modules are done ahead."""
 
-    def __init__(self, place: Workplace, schemas: dict[str, Schema], names: set[str], seconds: float) -> None:
+    def __init__(
+        self, place: Workplace, schemas: dict[str, Schema], takers: Counter[str], seconds: float
+    ) -> None:
         self._profile, self._crew, self._obstacles = place.profile, place.crew, place.obstacles
-        self._bundler, self._schemas, self._names, self._seconds = place.bundler, schemas, names, seconds
+        self._bundler, self._schemas, self._takers, self._seconds = place.bundler, schemas, takers, seconds
         self._done: frozenset[str] | None = None
         self._blocks = 0
-        place.profile.watcher = self._watch
+        self._block_at = self._cpu_at = 0.0
+        place.profile.watcher = self
 
     def is_due(self) -> bool:
         seconds = self._seconds * (1 if self._blocks >= _BLOCKS_MIN else _TIMES_LONGER_FOR_FEWER_BLOCKS)
@@ -71,7 +65,7 @@ class Stopwatch:
     def stop(self) -> Measures:
         assert self._done is not None
         self._profile.watcher = None
-        elapsed = time.perf_counter() - self._started - self._weighing_seconds
+        elapsed = time.perf_counter() - self._started
         aside = time.process_time() - time.thread_time() - self._aside_before
         blocks, costs = self._blocks, self._costs_so_far()
         reading = _seconds_to_read_the_clock()
@@ -81,7 +75,7 @@ class Stopwatch:
             if cost.own_reads:
                 self._obstacles.reading_own.add(name)
         timing = 2 * reading * sum(cost.blocks for name, cost in costs.items() if name not in self._done)
-        count = self._weighings
+        timing += self._scales.cpu_seconds
         waits = {
             name: max(0.0, _median_step(totals) - reading) for name, totals in self._waits_so_far.items()
         }
@@ -93,10 +87,7 @@ class Stopwatch:
             max(0.0, aside) / blocks,
             {name: cost.cpu_seconds / blocks + waits[name] for name, cost in costs.items()},
             {name: cost.writes / blocks for name, cost in costs.items()},
-            {
-                name: Weight(one.wrapping_seconds / count, one.opening_seconds / count, one.size / count)
-                for name, one in self._weights.items()
-            },
+            self._scales.weights(),
             self._net_shares(costs),
         )
 
@@ -109,17 +100,23 @@ class Stopwatch:
                     shares[name] = share
         return shares
 
-    def _watch(self, ahead: Ahead, inputs: Inputs) -> None:
+    def begin(self, ahead: Ahead, inputs: Inputs) -> Inputs:
         if ahead.done != self._done:
             self._start(ahead)
-            return
-        self._blocks += 1
-        now, cpu_seconds = time.perf_counter(), time.thread_time() - self._cpu_at
-        self._cpu_seconds += cpu_seconds
-        self._block_waits.append(now - self._block_at - cpu_seconds)
-        if self._weighing_seconds <= _SHARE_FOR_WEIGHING * (now - self._started):
-            self._weigh(inputs)
-            self._weighing_seconds += time.perf_counter() - now
+        is_due = self._scales.cpu_seconds <= _SHARE_FOR_WEIGHING * (time.perf_counter() - self._started)
+        return self._scales.begin(inputs) if is_due else inputs
+
+    def end(self, inputs: Inputs) -> None:
+        """A stretch runs from the end of one block's modules to the end of another's."""
+        self._scales.end(inputs)
+        if self._is_running:
+            self._blocks += 1
+            self._cpu_seconds += (cpu_seconds := time.thread_time() - self._cpu_at)
+            self._block_waits.append(time.perf_counter() - self._block_at - cpu_seconds)
+        else:
+            self._is_running, self._costs_before = True, self._costs_so_far()
+            self._aside_before = time.process_time() - time.thread_time()
+            self._started, self._scales.cpu_seconds = time.perf_counter(), 0.0
         self._next_block()
 
     def _next_block(self) -> None:
@@ -129,32 +126,11 @@ class Stopwatch:
 
     def _start(self, ahead: Ahead) -> None:
         self._done, self._parcels = ahead.done, frozenset(ahead.parcels)
-        self._wrapper = self._crew.wrapper
-        self._blocks = self._weighings = 0
-        self._weighing_seconds = self._cpu_seconds = 0.0
+        self._scales = Scales(self._takers, self._crew.wrapper, self._obstacles)
+        self._is_running, self._blocks, self._cpu_seconds = False, 0, 0.0
         self._block_waits: list[float] = []
         self._waits_so_far: dict[str, list[float]] = {name: [] for name in self._profile.costs}
-        self._weights: dict[str, Weight] = {}
-        self._costs_before = self._costs_so_far()
-        self._aside_before = time.process_time() - time.thread_time()
         self._started = time.perf_counter()
-        self._next_block()
-
-    def _weigh(self, inputs: Inputs) -> None:
-        self._weighings += 1
-        for name in (self._names & inputs.keys()) - self._obstacles.unsendable.keys():
-            started = time.thread_time()
-            try:
-                parcel = self._wrapper.parcel(name, inputs[name])
-                wrapped = time.thread_time()
-                opened(name, parcel)
-            except Unsendable as error:
-                self._obstacles.refuse(name, str(error))
-                continue
-            weight = self._weights.setdefault(name, Weight())
-            weight.opening_seconds += time.thread_time() - wrapped
-            weight.wrapping_seconds += wrapped - started
-            weight.size += len(parcel)
 
     def _costs_so_far(self) -> Costs:
         costs = {name: Cost() for name in self._profile.costs}

@@ -17,10 +17,14 @@ Parcels = dict[str, bytes]  # as in `Ahead`
 
 
 class Load(NamedTuple):
-    """The first task. Each module is pickled with its store and that store's index."""
+    """The first task. Each module is pickled with its store and that store's index.
+
+    Those that are `watched` must leave their globals unchanged.
+    """
 
     files: dict[str, SourceFile]
     modules: dict[str, bytes]
+    watched: frozenset[str]
 
 
 class Loaded(NamedTuple):
@@ -70,7 +74,7 @@ class Halt(NamedTuple):
     """Why a worker did not finish its block number `at`. `name` is of a module or an input, if known."""
 
     at: int
-    kind: Literal["raised", "unsendable", "reads own store", "unanswered"]
+    kind: Literal["raised", "unsendable", "reads own store", "changed a global", "unanswered"]
     name: str | None
     reason: str
 

@@ -33,6 +33,10 @@ class Obstacles:
                 remedy=remedy,
             )
 
+    def keep_for_globals(self, name: str) -> None:
+        reason = "its code, or a global that it names, is not as a worker finds it by importing its file"
+        self.keep(name, reason, "Set such globals on import, and leave them unchanged.")
+
     def refuse(self, name: str, reason: str) -> None:
         if name not in self.unsendable:
             self.unsendable[name] = reason
@@ -42,13 +46,15 @@ class Obstacles:
                 else "a map's result cannot be sent, so it runs in one process with the modules that take it",
                 **({} if name == "events" else {"module": name}),
                 reason=reason,
-                remedy="Give plain data, or instances of classes from the top level of a module.",
+                remedy="Give plain data, or instances of top-level classes, and leave them unchanged.",
             )
 
     def learn(self, halt: Halt, stage: StageSpec) -> None:
         """From a stage's halt at a block that the parent has since done without trouble."""
         if halt.kind == "reads own store" and halt.name is not None:
             self.reading_own.add(halt.name)
+        elif halt.kind == "changed a global" and halt.name is not None:
+            self.keep_for_globals(halt.name)
         elif halt.kind == "unsendable" and halt.name is not None:
             self.refuse(halt.name, halt.reason)
         elif halt.kind == "raised":

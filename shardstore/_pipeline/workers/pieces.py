@@ -94,7 +94,8 @@ class PieceReader:
     def _give(self, piece: Piece) -> _Given:
         if self._is_given_up:
             return _Given(piece)
-        self._stage = self._stage or self._new_stage()
+        if self._stage is None or not self._crew.may_run(self._stage.modules):
+            self._stage = self._new_stage()
         reply: asyncio.Future[Done | Lost] = asyncio.get_running_loop().create_future()
         task = PieceTask(self._stage, pickle.dumps(piece, pickle.HIGHEST_PROTOCOL), self._skip_below)
         self._crew.least_busy().give(task, lambda done: None if reply.done() else reply.set_result(done))

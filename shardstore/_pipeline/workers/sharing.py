@@ -7,6 +7,7 @@ live chain, at any trouble, or when the measures are out of date.
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Callable
 
 from shardstore._actors.bundling import Bundler
@@ -121,11 +122,12 @@ class Sharing:
         self._measure_later(has_paid=line.payoff.gain_seconds > MEASURED_SECONDS)
 
     def _start_measuring(self) -> None:
-        names = {name for step in self._steps for name in step.inputs} - {"clock", "out"}
-        if first_taking_chain(self._steps) is not None:
-            names.remove(CHAIN)
+        takers = Counter({"events": 0})
+        takers.update(name for step in self._steps for name in step.inputs)
+        for name in ["clock", "out", *[CHAIN] * (first_taking_chain(self._steps) is not None)]:
+            del takers[name]
         seconds = min(max(MEASURED_SECONDS, _MEASURED_SHARE * self._account.age()), _MEASURED_SECONDS_MAX)
-        self._stopwatch = Stopwatch(self._place, self._schemas, {"events", *names}, seconds)
+        self._stopwatch = Stopwatch(self._place, self._schemas, takers, seconds)
 
     def _measure_later(self, has_paid: bool) -> None:
         self._measures = None
@@ -141,7 +143,9 @@ class Sharing:
             self._measure_later(has_paid=False)
         elif self._has_crew(_ALL if self._count is None or groups[0].is_spread else len(groups)):
             logger("shardstore").debug("workers take over", stages=[group.modules for group in groups])
-            self._line = Line(self._place, groups, measures, Payoff(self._account, measures, self.obstacles))
+            self._line = Line(
+                self._place, self._steps, groups, measures, Payoff(self._account, measures, self.obstacles)
+            )
             self._line.task.add_done_callback(self._on_end)
 
     def _groups(self, measures: Measures) -> list[Group]:

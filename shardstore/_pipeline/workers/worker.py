@@ -12,8 +12,18 @@ from shardstore._core.schema import Schema
 from shardstore._model.values.codec import unpack
 from shardstore._pipeline.graph import Step
 from shardstore._pipeline.workers import shipping
-from shardstore._pipeline.workers.likeness import Likeness
-from shardstore._pipeline.workers.messages import Answer, Forget, Load, Loaded, Question, Task, framed
+from shardstore._pipeline.workers.likeness import Likeness, unique_types_of
+from shardstore._pipeline.workers.messages import (
+    Answer,
+    Done,
+    Forget,
+    Halt,
+    Load,
+    Loaded,
+    Question,
+    Task,
+    framed,
+)
 from shardstore._pipeline.workers.parcels import Wrapper
 from shardstore._pipeline.workers.stage import Stage
 
@@ -56,11 +66,18 @@ class Worker:
                     if (spec := task.stage).id not in self._stages:
                         steps = [self._steps[name] for name in spec.modules]
                         self._stages[spec.id] = Stage(spec, steps, self._schemas, self._wrapper, self._ask)
-                    running = self._stages[spec.id].run(task)
-                    self._send(framed(runner.get_loop().run_until_complete(running)))
+                    done = runner.get_loop().run_until_complete(self._stages[spec.id].run(task))
+                    self._send(framed(self._checked(done, spec.modules)))
+
+    def _checked(self, done: Done, modules: tuple[str, ...]) -> Done:
+        """What a handler does to a global here, it must do in the parent instead."""
+        for name in modules:
+            if name in self._watched and self._watched[name].has_changed():
+                return done._replace(halt=Halt(0, "changed a global", name, ""))
+        return done
 
     def _load(self, task: Load) -> Loaded:
-        loaded, likeness = Loaded({}, {}), Likeness()
+        loaded, likenesses = Loaded({}, {}), dict[str, Likeness]()
         with _importing:
             shipping.install(task.files)
             for name, pickled in task.modules.items():
@@ -68,10 +85,12 @@ class Worker:
                     step, store, index = pickle.loads(pickled)
                     if store is not None:
                         self._schemas[name] = Schema(store, index)
-                    self._steps[name], loaded.digests[name] = step, likeness.digest(step.module.function)
+                    likenesses[name] = Likeness(step.module.function)
+                    self._steps[name], loaded.digests[name] = step, likenesses[name].text
                 except (Exception, SystemExit) as error:
                     loaded.failures[name] = f"{type(error).__name__}: {error}"
-        self._wrapper = Wrapper(likeness.unique_types)
+        self._wrapper = Wrapper(unique_types_of(likenesses.values()))
+        self._watched = {name: one for name, one in likenesses.items() if name in task.watched}
         return loaded
 
     def _ask(self, question: Question) -> Any:
