@@ -87,7 +87,7 @@ def compare_workers(
 
 
 def workers(bench: Bench) -> None:
-    workload = standard(bench.sized(400_000))
+    workload = standard(min(bench.sized(1_600_000), 400_000))
     sample = workload.blocks[:20]
     idle, busy = (
         min(_pool([(clock, (spins, events)) for clock, events in sample], 0) for _ in range(5))

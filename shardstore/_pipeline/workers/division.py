@@ -26,8 +26,9 @@ _NET_IN_LONG_RUNS = 0.6  # keys repeat more in a run of blocks than in the few t
 _APPLYING_OF_THE_REST = 0.85  # at most
 _BYTES_OF_A_WRITE = 100
 _SENDING_A_BYTE = 0.4e-9  # for each of the two sides
-_STAGE_FOR_ITS_WORKER, _STAGE_FOR_THE_PARENT, _LINE_FOR_THE_PARENT = 15e-6, 8e-6, 15e-6  # a block
-_GAIN_MIN = 1.15
+_STAGE_FOR_ITS_WORKER, _STAGE_FOR_THE_PARENT, _LINE_FOR_THE_PARENT = 20e-6, 10e-6, 30e-6  # a block
+_BATCH_FOR_EACH_SIDE = 3e-6
+_GAIN_MIN = 1.3  # as reckoned, which leaves room for the measures to be off
 _PARENTS_WEIGHT = 1.3  # it also waits for the disk, serves readers, and holds up every stage when it is late
 _SEARCH_SECONDS_MAX = 0.08
 _SEARCH_BLOCKS_MAX = 100
@@ -195,6 +196,8 @@ class _Search:
             if place != parent:
                 copied.update([(name, place) for name in graph.copies[number]])
                 writes = measures.writes[name := graph.names[number]]
+                loads[place] += (batch := min(writes, 1) * _BATCH_FOR_EACH_SIDE)
+                loads[parent] += batch
                 if name in netted:
                     copied.add((name, place))
                     net = writes * measures.net_shares[name] * _NET_IN_LONG_RUNS
