@@ -2,7 +2,6 @@
 
 import csv
 import os
-import resource
 import statistics
 import tempfile
 from datetime import datetime, timedelta
@@ -15,7 +14,7 @@ import pyarrow.parquet
 
 import shardstore
 from benchmarks.backfill import compare_workers
-from benchmarks.harness import Bench, in_fresh_process, timed
+from benchmarks.harness import Bench, in_fresh_process, peak_bytes, timed
 from shardstore import evm
 from shardstore._pipeline.loading import load_pipeline
 
@@ -68,15 +67,7 @@ async def _stages(file: Path) -> list[float]:
                 async with shardstore.open(pipeline.stores, path) as db:
                     await pipeline.run(db, source)
             figures.append(timing.seconds)
-    return [*figures, _peak_bytes()]
-
-
-def _peak_bytes() -> int:
-    """On Linux, `ru_maxrss` starts from the parent's."""
-    status = Path("/proc/self/status")
-    if status.exists():
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return [*figures, peak_bytes()]
 
 
 def log_files(bench: Bench) -> None:

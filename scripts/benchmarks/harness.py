@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import resource
 import statistics
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -94,6 +95,14 @@ def _run(function: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> T:
 
 def resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
+
+
+def peak_bytes() -> int:
+    """On Linux, `ru_maxrss` starts from the parent's."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def check(condition: bool, what: str) -> None:

@@ -5,7 +5,6 @@ import math
 import multiprocessing
 import os
 import random
-import resource
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from unittest.mock import patch
 import uvloop
 
 import shardstore
-from benchmarks.harness import Bench, check, in_fresh_process, on_loop
+from benchmarks.harness import Bench, check, in_fresh_process, on_loop, peak_bytes
 from benchmarks.workload import Workload, standard
 from benchmarks.writes import EVENTS, feed, store_for
 from shardstore import Clock, Database, Store
@@ -81,7 +80,7 @@ async def _grow(folder: str, count: int, budget: int) -> Grown:
         update = await _write(db, (rng.randrange(count) for _ in range(updates)), budget) / updates
         watcher.cancel()
         check((await db.stats())["keys"] == count, "keys were lost")
-    return Grown(create, update, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, pauses[0])
+    return Grown(create, update, peak_bytes(), pauses[0])
 
 
 def _crash(folder: str, count: int, budget: int) -> None:
