@@ -53,7 +53,7 @@ def make_eager(monkeypatch, seed=None):
 
 
 class _Threads:
-    cores, run_seconds = math.inf, 0.025
+    cores, run_seconds, resting_seconds = math.inf, 0.025, 0
 
     def __init__(self, count):
         self._count = count

@@ -154,11 +154,8 @@ class _Search:
         self._spared_a_write = min(2 * _APPLYING, _APPLYING_OF_THE_REST * self._rest / all_writes)
 
     def least_for_parent(self) -> float:
-        staying = sum(
-            seconds for seconds, stays in zip(self._seconds, self._graph.must_stay, strict=True) if stays
-        )
-        spared = self._spared_a_write * sum(self._measures.writes[name] for name in self._measures.net_shares)
-        return self._rest - spared + staying + _LINE_FOR_THE_PARENT + _STAGE_FOR_THE_PARENT
+        """Found without a search, since an even cut gives workers all that they can take."""
+        return min(self.loads(places).parent for places in self._even_cuts())
 
     def best(self) -> Places:
         """Climbs from each even cut, the best first, for as long as there is time."""

@@ -53,7 +53,8 @@ class Stopwatch:
         self._bundler, self._schemas, self._takers, self._seconds = place.bundler, schemas, takers, seconds
         self._done: frozenset[str] | None = None
         self._blocks = 0
-        self._block_at = self._cpu_at = 0.0
+        self._is_running = False
+        self._block_at = self._cpu_at = self._cpu_seconds = 0.0
         place.profile.watcher = self
 
     def is_due(self) -> bool:

@@ -22,6 +22,7 @@ _TAKING_SECONDS = 1.0
 class Pool(Protocol):
     cores: float  # that the workers share with their parent
     run_seconds: float  # how long a stage should take over a run of blocks, to be worth the round trip
+    resting_seconds: float  # while workers start, the parent rests and works for this long in turn
 
     async def places(self) -> list[str]:
         """One for each worker that it can have now."""
@@ -36,6 +37,7 @@ def pool_of(workers: object) -> Pool:
 
 class _Processes:
     run_seconds = 0.025
+    resting_seconds = 0.0
 
     def __init__(self, count: int) -> None:
         self.cores: float = (
@@ -60,6 +62,7 @@ class _Processes:
 class _Dask:
     cores = math.inf
     run_seconds = 0.15
+    resting_seconds = 0.02  # the client needs hundreds of turns of the loop, and a local scheduler the GIL
 
     def __init__(self, client: Any) -> None:
         self._client = client

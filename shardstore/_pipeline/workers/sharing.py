@@ -32,7 +32,7 @@ from shardstore._system.owner import outlast
 MEASURED_SECONDS = 0.1
 _MEASURED_SECONDS_MAX = 2
 _MEASURED_SHARE = 0.005  # of the run so far
-PAUSE_SECONDS = 0.5  # after workers did not pay. It doubles each time
+PAUSE_SECONDS = 0.5  # after workers did not pay. It grows each time
 _PAUSE_SECONDS_MAX = 16
 _ALL = 1 << 20
 _DASK_WORKERS_ASSUMED = 4
@@ -66,7 +66,7 @@ class Sharing:
         )
         self._account = Account()
         self._pause = PAUSE_SECONDS
-        self._measures_at = 0.0
+        self._measures_at = self._rested_at = 0.0
         self._stopwatch: Stopwatch | None = None
         self._mustering: asyncio.Task[None] | None = None
         self._mustered = 0
@@ -85,6 +85,8 @@ class Sharing:
                 return
             self._end(self._line)
         await self._apply(drawn, None)
+        if self._mustering is not None and not self._mustering.done():
+            await self._rest(self._mustering)
         if self._stopwatch is not None:
             if self._stopwatch.is_due():
                 self._measures, self._stopwatch = self._stopwatch.stop(), None
@@ -115,6 +117,12 @@ class Sharing:
             if not task.cancelled():
                 task.result()
 
+    async def _rest(self, mustering: "asyncio.Task[None]") -> None:
+        seconds = self._crew.pool.resting_seconds
+        if seconds and time.monotonic() - self._rested_at >= seconds:
+            await asyncio.wait([mustering], timeout=seconds)
+            self._rested_at = time.monotonic()
+
     def _end(self, line: Line) -> None:
         """Raises the error of a block that failed in its turn."""
         self._line = None
@@ -135,7 +143,7 @@ class Sharing:
             self._pause = PAUSE_SECONDS
         else:
             self._measures_at = time.monotonic() + self._pause
-            self._pause = min(2 * self._pause, _PAUSE_SECONDS_MAX)
+            self._pause = min(4 * self._pause, _PAUSE_SECONDS_MAX)
 
     def _decide(self, measures: Measures) -> None:
         groups = self._groups(measures) if self._account.can_afford_a_line() else []
