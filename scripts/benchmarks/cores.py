@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -159,15 +160,19 @@ def where_workers_cannot_pay(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as folder:
         exchange = graphs.written(graphs.exchange(), Path(folder, "exchange.py"))
         chain = graphs.written(graphs.chain(), Path(folder, "links.py"))
-        bench.heading("Small blocks, on disk: the time with 2 workers")
+        bench.heading("Small blocks, on disk: the least time with 2 workers")
         for title, file, rate, count in [
             ("the exchange, 1.5 events a block", exchange, 1.5, 8000),
             ("the exchange, empty blocks", exchange, 0, 30_000),
             ("a chain of 16 integer stores, 1.5 events", chain, 1.5, 15_000),
         ]:
             make = partial(_generated, file, rate, min(bench.sized(4 * count, least=10), count))
-            outcomes = _in_turns(bench, partial(_backfill, make), (0, 2))
-            bench.report(title, _median(outcomes[2]) / _median(outcomes[0]), "times that without", most=1.1)
+            # The machine's own swings are larger than what is looked for, and only ever add time.
+            outcomes = _in_turns(
+                replace(bench, rounds=3 * bench.rounds - 2), partial(_backfill, make), (0, 2)
+            )
+            without, with_workers = (min(one.seconds for one in outcomes[workers]) for workers in (0, 2))
+            bench.report(title, with_workers / without, "times that without", most=1.1)
 
         live = min(bench.sized(200, least=2), 50)
         bench.heading(f"{live} live blocks of the exchange after a backfill: from the source to the disk")
