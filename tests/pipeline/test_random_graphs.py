@@ -138,6 +138,7 @@ async def compare(seed, workers, tmp_path, monkeypatch, caplog):
         counts = make_eager(patching, seed)
         assert await observed(pipeline, sources, tmp_path / f"shared {seed}", workers, options) == plain, seed
     assert "cannot" not in caplog.text, seed  # which is how a worker's wrong state would often show
+    assert not [one.getMessage() for one in caplog.records if one.name == "asyncio"], seed
     return counts.total()
 
 

@@ -120,21 +120,13 @@ class Crew:
             modules, homes, likenesses = {}, set[str](), self._all_likenesses()
             for step in self._steps:
                 schema = self._schemas.get(step.module.name)
-                if (
-                    schema is not None
-                    and schema.shape
-                    and not self._engine.layout.schemas[schema.index].shape
-                ):
-                    reason = "the database has its store as plain records"
-                    self._obstacles.keep(step.module.name, reason, "Open it with the pipeline's stores.")
-                elif (name := step.module.name) in self._watched and (
-                    unseen := likenesses[name].unseen_types
-                ):
+                is_loose = schema is not None and self._engine.layout.schemas[schema.index].shape is None
+                if (name := step.module.name) in self._watched and (unseen := likenesses[name].unseen_types):
                     reason = (
                         f"it names a {min(kind.__name__ for kind in unseen)}, of which a worker has its own"
                     )
                     self._obstacles.keep(name, reason, "A handler must depend only on its parameters.")
-                elif (pickled := self._obstacles.pickled(step, schema)) is not None:
+                elif (pickled := self._obstacles.pickled(step, schema, is_loose)) is not None:
                     modules[step.module.name] = pickled
                     homes |= homes_of(step, schema)
             self._load = Load(shipping.source_files(homes), modules, self._watched)
@@ -194,6 +186,8 @@ class Crew:
             self._changed.fire()
 
     def _on_frame(self, member: Member, frame: bytes) -> None:
+        if member.is_lost:
+            return
         message = pickle.loads(frame)
         if isinstance(message, AskKeys | AskPage):
             self._start(self._answer(member, message))

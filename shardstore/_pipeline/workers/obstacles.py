@@ -65,12 +65,15 @@ class Obstacles:
     def is_cold(self, store: str) -> bool:
         return self.too_cold.get(store, 0) > time.monotonic()
 
-    def pickled(self, step: Step, schema: Schema | None) -> bytes | None:
-        """The module as a worker loads it, or `None` if it must stay."""
+    def pickled(self, step: Step, schema: Schema | None, is_loose: bool) -> bytes | None:
+        """The module as a worker loads it, or `None` if it must stay.
+
+        A store `is_loose` if the database holds its records to no class, so that reads must check them.
+        """
         try:
             if "__main__" in homes_of(step, schema):
                 raise pickle.PicklingError("it is defined in __main__")
-            return pickle.dumps((step, schema and schema.store, schema and schema.index))
+            return pickle.dumps((step, schema and schema.store, schema and schema.index, is_loose))
         except Exception as error:
             self.keep(step.module.name, f"a worker cannot import it: {error}", _TOP_LEVEL)
             return None

@@ -9,7 +9,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from shardstore._core.schema import Schema
+from shardstore._model.store import shape_of
 from shardstore._model.values.codec import unpack
+from shardstore._model.values.typed_records import checking_builder
 from shardstore._pipeline.graph import Step
 from shardstore._pipeline.workers import shipping
 from shardstore._pipeline.workers.likeness import Likeness, unique_types_of
@@ -82,9 +84,11 @@ class Worker:
             shipping.install(task.files)
             for name, pickled in task.modules.items():
                 try:
-                    step, store, index = pickle.loads(pickled)
+                    step, store, index, is_loose = pickle.loads(pickled)
                     if store is not None:
-                        self._schemas[name] = Schema(store, index)
+                        shape = shape_of(store) if is_loose else None
+                        build = None if shape is None else checking_builder(shape, name)
+                        self._schemas[name] = Schema(store, index, build=build)
                     likenesses[name] = Likeness(step.module.function)
                     self._steps[name], loaded.digests[name] = step, likenesses[name].text
                 except (Exception, SystemExit) as error:
