@@ -90,6 +90,13 @@ def test_modules_are_divided_by_their_cost():
     assert set().union(*(modules for modules, _ in staying)) == {"streaks"}
 
 
+def test_there_is_nothing_to_divide_once_all_modules_are_done_ahead():
+    steps = every_policy._steps()
+    each = dict.fromkeys([step.module.name for step in steps], 0.0)
+    measures = Measures(frozenset(each), frozenset(), 1e-3, 1e-3, 0, each, each, {}, {})
+    assert division.divided(division.Graph(steps, measures.done, Obstacles()), measures, 2, 2) == []
+
+
 def test_a_line_that_loses_is_ended_and_not_tried_again_at_once(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(

@@ -125,6 +125,8 @@ class Graph:
 
 def divided(graph: Graph, measures: Measures, workers: int, cores: float) -> list[Group]:
     """The stages, in order. There are none if workers would not pay."""
+    if not graph.names:
+        return []
     search = _Search(graph, measures, workers, cores)
     if measures.seconds < _GAIN_MIN * search.least_for_parent():
         return []
