@@ -28,7 +28,7 @@ def print_profile(console: Console, run: Run, *, reads_files: bool) -> None:
             row += [f"{cost.writes:,}", f"{cost.reads:,}", f"{share:.0%}"]
         rows.append(row)
     console.print()
-    for line in _aligned([row[: None if run.sharing else 5] for row in rows]):
+    for line in _aligned([row[: None if run.standby else 5] for row in rows]):
         console.print(Text(line), soft_wrap=True)
     console.print(Text("\n" + printable(_bound(run, seconds, reads_files))), soft_wrap=True)
 
@@ -42,7 +42,8 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 def _bound(run: Run, seconds: dict[str, float], reads_files: bool) -> str:
     """The largest share of the time that cannot be divided among processes."""
-    obstacles = run.sharing.obstacles if run.sharing else Obstacles()
+    sharing = run.standby and run.standby.sharing
+    obstacles = sharing.obstacles if sharing else Obstacles()
     obstacles.reading_own.update(name for name, cost in run.profile.costs.items() if cost.own_reads)
     ahead = overlapping(run.steps) if first_taking_chain(run.steps) else set()
     graph = Graph(run.steps, frozenset(ahead), obstacles)

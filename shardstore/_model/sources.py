@@ -15,6 +15,10 @@ class ResumingSource(ABC):
     def resuming(self, applied: range) -> Any:
         """This source, for a state that has applied blocks from the first to the last of these numbers."""
 
+    @abstractmethod
+    def last_number(self) -> int | None:
+        """That of the last block that it could give now, if it knows yet."""
+
 
 class FileSource(ResumingSource):
     @abstractmethod
@@ -24,6 +28,9 @@ class FileSource(ResumingSource):
     @abstractmethod
     def span(self) -> range:
         """The numbers of its blocks lie in this, which is empty until the first block. Any thread may ask."""
+
+    def last_number(self) -> int | None:
+        return span[-1] if (span := self.span()) else None
 
     @abstractmethod
     def share_done(self, head: int | None) -> float | None:

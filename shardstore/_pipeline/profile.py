@@ -62,6 +62,7 @@ class Profile:
         self.costs: Costs = {name: Cost() for name in modules}
         self.is_exact = False
         self.watcher: Watcher | None = None
+        self.blocks_until_timed = self.timed_turns = 0
         self.blocks_on_workers = dict.fromkeys(self.costs, 0)
         self.source_seconds = 0.0
         self.parsing_seconds = 0.0  # on workers

@@ -38,7 +38,7 @@ from shardstore._system.owner import outlast
 from shardstore.errors import DuplicateBlockError, ForkError, InputError
 
 if TYPE_CHECKING:
-    from shardstore._pipeline.workers.sharing import Sharing
+    from shardstore._pipeline.workers.standby import Standby
 
 WORKERS_MAX = 1024
 _SKIPS_BETWEEN_YIELDS = 64
@@ -67,7 +67,7 @@ class Run:
         early, late = split_early(steps)
         self.steps = early + late  # in the order that they run
         self.profile = Profile(step.module.name for step in steps)
-        self.sharing: Sharing | None = None
+        self.standby: Standby | None = None
         self._schemas = {
             step.module.name: self._engine.schema(step.module.store)
             for step in steps
@@ -75,7 +75,6 @@ class Run:
         }
         self._last_steps: list[Step] = []
         self._plans: dict[tuple[frozenset[str], bool, bool], Plan] = {}
-        self._blocks_until_timed = 0
         self._last_job: Job | None = None
         self._trouble: Exception | None = None
         self._workers = (
@@ -144,9 +143,9 @@ class Run:
         async with AsyncExitStack() as stack:
             self._tally = stack.enter_context(tallying())
             if self._workers != 0:
-                from shardstore._pipeline.workers.sharing import Sharing
+                from shardstore._pipeline.workers.standby import Standby
 
-                self.sharing = Sharing(
+                self.standby = Standby(
                     self.steps,
                     self._schemas,
                     self._engine,
@@ -156,7 +155,7 @@ class Run:
                     self.stop,
                     may_bundle=self._on_event is None,
                 )
-                stack.push_async_callback(self.sharing.close)
+                stack.push_async_callback(self.standby.close)
             blocks = self.cut(self._blocks(source))
             if self.profile.is_exact:
                 blocks = self.profile.timing_source(blocks)
@@ -170,7 +169,7 @@ class Run:
                 await self._catch_up()
 
     async def _take_all(self, blocks: AsyncGenerator[Drawn]) -> None:
-        take = self._apply if self.sharing is None else self.sharing.take
+        take = self._apply if self.standby is None else self.standby.take
         async for drawn in blocks:
             if self._feeding.cancel_called:
                 break
@@ -180,12 +179,11 @@ class Run:
                 await self._engine.drain()
 
     async def _catch_up(self) -> None:
-        """Waits until the blocks that are with workers have had their turn."""
-        if self.sharing is not None:
-            await self.sharing.catch_up()
+        if self.standby is not None:
+            await self.standby.catch_up()
 
     def _blocks(self, source: Source) -> AsyncGenerator[Drawn]:
-        return blocks_of(source) if self.sharing is None else self.sharing.blocks_of(source)
+        return blocks_of(source) if self.standby is None else self.standby.blocks_of(source)
 
     async def _apply(self, drawn: Drawn, foreseen: Foreseen | None = None) -> BlockJob | None:
         """A block's turn. Returns its job, unless it was left out."""
@@ -209,11 +207,12 @@ class Run:
                     if foreseen.adopt is not None:
                         foreseen.adopt(block)
                 inputs = {"clock": drawn.clock, "events": drawn.events, CHAIN: drawn.chain}
-                self._blocks_until_timed -= 1
-                if self._blocks_until_timed < 0 or started or profile.watcher:
-                    await self._run_timed(block, inputs, ahead)
-                else:
-                    await self._plan_for(block, inputs, ahead, False).run(block, inputs)
+                profile.blocks_until_timed -= 1
+                is_timed = profile.blocks_until_timed < 0 or profile.is_exact or profile.watcher is not None
+                plan = self._plan_for(ahead.done, is_timed)
+                if ahead is not NOTHING_AHEAD:
+                    self._adopt(ahead, plan, block, inputs)
+                await (self._run_timed(plan, block, inputs, ahead) if is_timed else plan.run(block, inputs))
             except BaseException:
                 block.abandon()
                 raise
@@ -236,31 +235,33 @@ class Run:
         if self.skipped % _SKIPS_BETWEEN_YIELDS == 0:
             await asyncio.sleep(0)
 
-    async def _run_timed(self, block: OpenBlock, inputs: Inputs, ahead: Ahead) -> None:
-        self._blocks_until_timed = SAMPLED_ONE_IN - 1
-        plan, watcher = self._plan_for(block, inputs, ahead, True), self.profile.watcher
-        if watcher is not None:
+    async def _run_timed(self, plan: Plan, block: OpenBlock, inputs: Inputs, ahead: Ahead) -> None:
+        self.profile.blocks_until_timed = SAMPLED_ONE_IN - 1
+        self.profile.timed_turns += 1
+        if (watcher := self.profile.watcher) is not None:
             inputs = watcher.begin(ahead, inputs)
         await plan.run(block, inputs)
         if watcher is not None:
             watcher.end(inputs)
 
-    def _plan_for(self, block: OpenBlock, inputs: Inputs, ahead: Ahead, is_timed: bool) -> Plan:
-        """Of the modules that are still to run. What the others made goes into the block and the inputs."""
-        kind = ahead.done, is_timed, self.profile.watcher is not None
+    def _plan_for(self, done: frozenset[str], is_timed: bool) -> Plan:
+        """Of the modules that are still to run."""
+        kind = done, is_timed, self.profile.watcher is not None
         plan = self._plans.get(kind)
         if plan is None:
             costs = self.profile.costs if is_timed else {}
             steps = self.steps + self._last_steps
-            plan = self._plans[kind] = planned(steps, self._schemas, ahead.done, costs, costs, kind[2])
-        if ahead is not NOTHING_AHEAD:
-            if ahead.error is not None:
-                raise ahead.error
-            inputs.update(ahead.inputs(plan.given))
-            for name, parcel in ahead.parcels.items():
-                if (schema := self._schemas.get(name)) is not None:
-                    block.buffers[schema.index] = Batch.unpacked(schema, block.number, parcel, RECEIVED)
+            plan = self._plans[kind] = planned(steps, self._schemas, done, costs, costs, kind[2])
         return plan
+
+    def _adopt(self, ahead: Ahead, plan: Plan, block: OpenBlock, inputs: Inputs) -> None:
+        """Puts what the modules that are done have made into the block and the inputs."""
+        if ahead.error is not None:
+            raise ahead.error
+        inputs.update(ahead.inputs(plan.given))
+        for name, parcel in ahead.parcels.items():
+            if (schema := self._schemas.get(name)) is not None:
+                block.buffers[schema.index] = Batch.unpacked(schema, block.number, parcel, RECEIVED)
 
     async def _begin(self, clock: Clock) -> BlockJob | None:
         """`None` if `on_event` has failed: one more event could push out the one that it must resume from."""

@@ -3,11 +3,12 @@
 import inspect
 import pickle
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardstore._actors.open_block import OpenBlock
 from shardstore._api.database import Database, engine_of
+from shardstore._core.blocks.jobs import BlockJob
 from shardstore._model.checks import shown
 from shardstore._model.clock import Clock
 from shardstore._model.sources import ResumingSource
@@ -66,6 +67,9 @@ class Foreseen(NamedTuple):
     seq: int
     ahead: Ahead
     adopt: Callable[[OpenBlock], None] | None
+
+
+Apply = Callable[[Drawn, Foreseen | None], Awaitable[BlockJob | None]]  # gives a block its turn
 
 
 def takes_option(maker: SourceMaker, name: str) -> bool:

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import traceback
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -16,11 +16,13 @@ from shardstore._actors.bundling import Bundler
 from shardstore._actors.engine import Engine
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.workers import line
+from shardstore._pipeline.workers.crew import Crew
+from shardstore._pipeline.workers.messages import AskKeys
 from support import counting
 from support.blocks import contents
 from support.commands import children_running, cli
 from support.eager import make_eager, use_threads
-from support.handlers import Picky, chain_with_reorgs, every_policy, moody
+from support.handlers import Picky, chain_with_reorgs, every_policy, ledger, moody
 from support.paths import EXAMPLES
 from support.places import dask_client, local_cluster
 from support.transfers import write_transfers
@@ -192,6 +194,58 @@ async def test_a_writer_beside_the_run_is_seen_by_the_workers():
         await moody.run(db, moods(None, 200), workers=2, on_event=undo_once)
         assert await db["processes"].get("total") == await db["counts"].get("total") < 200
         assert await db["processes"].get("block:200") != os.getpid()
+
+
+async def test_a_worker_never_sees_another_writers_abandoned_block(monkeypatch):
+    use_threads(monkeypatch)
+    monkeypatch.setattr(line, "RUN_BLOCKS_MAX", 1)
+    keys, answer, meddled = [f"holder:{number:05}" for number in range(20_000)], Crew._answer, []
+
+    async def answer_inside_a_block(crew, member, question):
+        with suppress(Picky):
+            async with db.block(Clock(10**6)) as block:
+                block["balances"].add_many(0, keys, 1000)
+                await block.seal("balances")
+                await answer(crew, member, question)
+                meddled.append(type(question))
+                raise Picky("abandoned", 0)
+
+    monkeypatch.setattr(Crew, "_answer", answer_inside_a_block)
+    async with shardstore.open(ledger.stores) as db:
+        async with db.block(Clock(0)) as block:
+            block["balances"].add_many(0, keys, 5)
+        await ledger.run(db, [(Clock(number), [keys[number * 900]]) for number in range(1, 21)], workers=1)
+        assert await db["seen"].get("sum") == 20 * (6 + 6)
+    assert AskKeys in meddled
+
+
+STEPPING = """
+import pathlib, shardstore
+
+pipeline, STEP = shardstore.Pipeline(), int(pathlib.Path(__file__).with_name("step").read_text())
+
+@pipeline.store("add")
+def steps(out):
+    out.add(0, "n", STEP)
+"""
+
+
+async def test_a_replacement_worker_is_checked_like_the_first(tmp_path, caplog):
+    (tmp_path / "step").write_text("1")
+    (tmp_path / "stepping.py").write_text(STEPPING)
+    pipeline = load_pipeline(str(tmp_path / "stepping.py"))
+
+    def source():
+        for number in range(400):
+            if number == 200:
+                (tmp_path / "step").write_text("5")
+                children_running("worker_main")[0].kill()
+            yield Clock(number), None
+
+    async with shardstore.open(pipeline.stores) as db:
+        await pipeline.run(db, source(), workers=1)
+        assert await db["steps"].get("n") == 400
+    assert "not as a worker finds it" in caplog.text
 
 
 @pytest.mark.parametrize("meddling", ["write", "undo", "drain", "cancel"])

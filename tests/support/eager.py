@@ -6,7 +6,17 @@ import random
 import threading
 from collections import Counter
 
-from shardstore._pipeline.workers import line, measuring, payoff, pieces, sharing, shipping
+from shardstore._pipeline.workers import (
+    horizon,
+    line,
+    lookout,
+    measuring,
+    payoff,
+    pieces,
+    pools,
+    sharing,
+    shipping,
+)
 from shardstore._pipeline.workers.worker import Worker
 from shardstore._system import compression
 
@@ -33,9 +43,11 @@ def make_eager(monkeypatch, seed=None):
             await asyncio.wait([self._mustering])
 
     async def close_and_count(self):
-        counts.update(self._profile.blocks_on_workers)
+        counts.update(self._place.profile.blocks_on_workers)
         await close(self)
 
+    monkeypatch.setattr(horizon, "SECONDS_LEFT_MIN", 0)
+    monkeypatch.setattr(lookout, "SURPLUS_SECONDS", 0)
     monkeypatch.setattr(sharing, "divided", divided)
     monkeypatch.setattr(sharing.Sharing, "take", take_once_workers_are_ready)
     monkeypatch.setattr(sharing.Sharing, "close", close_and_count)
@@ -56,10 +68,10 @@ class _Threads:
     cores, run_seconds, resting_seconds = math.inf, 0.025, 0
 
     def __init__(self, count):
-        self._count = count
+        self.size = count
 
     async def places(self):
-        return list(map(str, range(self._count)))
+        return list(map(str, range(self.size)))
 
     async def keep(self, place, on_start, on_frame):
         loop = asyncio.get_running_loop()
@@ -76,5 +88,5 @@ class _Threads:
 
 def use_threads(monkeypatch):
     """The same workers on threads, for tests that would otherwise start hundreds of processes."""
-    monkeypatch.setattr(sharing, "pool_of", _Threads)
+    monkeypatch.setattr(pools, "pool_of", _Threads)
     monkeypatch.setattr(shipping, "install", lambda files: None)

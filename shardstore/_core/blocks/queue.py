@@ -55,6 +55,10 @@ class BlockQueue:
         self.open = job = BlockJob(link, drops, self._turns.closed)
         return job
 
+    def last_number(self) -> int | None:
+        """That of the head, once the pending jobs are done."""
+        return self._tip.head.number if self._tip.head else None
+
     def forecast(self) -> Forecast:
         return Forecast(self._tip, self._turns, self.next_seq())
 

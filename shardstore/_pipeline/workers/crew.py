@@ -13,7 +13,7 @@ from shardstore._core.schema import Schema
 from shardstore._core.shards.group import PUBLISHED
 from shardstore._model.values.appended import value_size
 from shardstore._model.values.codec import pack
-from shardstore._pipeline.graph import Step, split_early
+from shardstore._pipeline.graph import Step
 from shardstore._pipeline.workers import shipping
 from shardstore._pipeline.workers.likeness import Likeness, unique_types_of
 from shardstore._pipeline.workers.messages import (
@@ -74,10 +74,16 @@ class Member:
 
 
 class Crew:
-    """`steps` are those that take no `chain`, directly or not."""
+    """`steps` are those that take no `chain`. Any that has no early likeness must leave its globals alone."""
 
     def __init__(
-        self, pool: Pool, steps: list[Step], schemas: dict[str, Schema], engine: Engine, obstacles: Obstacles
+        self,
+        pool: Pool,
+        steps: list[Step],
+        schemas: dict[str, Schema],
+        engine: Engine,
+        obstacles: Obstacles,
+        early_likenesses: dict[str, Likeness],
     ) -> None:
         self.pool = pool
         self.members: list[Member] = []  # as of the last muster
@@ -89,13 +95,8 @@ class Crew:
         self._wanted = 0
         self._error: Exception | None = None
         self._load: Load | None = None
-        # A handler that reads no state may fill a cache as it runs. Any other must leave its globals alone.
-        self._watched = frozenset(step.module.name for step in split_early(steps)[1])
-        self._likenesses = {
-            step.module.name: Likeness(step.module.function)
-            for step in steps
-            if step.module.name not in self._watched
-        }
+        self._watched = frozenset(step.module.name for step in steps).difference(early_likenesses)
+        self._likenesses = dict(early_likenesses)
 
     @cached_property
     def wrapper(self) -> Wrapper:

@@ -9,26 +9,29 @@ import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from shardstore._core.structures import COMPILED
 from shardstore._pipeline.graph import CHAIN, Step
 from shardstore._pipeline.workers.measuring import Measures
 from shardstore._pipeline.workers.obstacles import Obstacles
+from shardstore._pipeline.workers.prices import (
+    APPLYING,
+    BATCH_FOR_EACH_SIDE,
+    DEFLATING,
+    GAIN_MIN,
+    LINE_FOR_THE_PARENT,
+    PACKING,
+    SENDING_A_BYTE,
+    SPARED_BY_BUNDLING,
+    STAGE_FOR_ITS_WORKER,
+    STAGE_FOR_THE_PARENT,
+    UNPACKING,
+)
 from shardstore._pipeline.workers.weighing import Weight
 
 SPREAD = 0
 
-# Rough seconds. A division needs only their proportion to the handlers' times, which are measured.
-_APPLYING, _PACKING, _UNPACKING = (
-    (0.3e-6, 0.1e-6, 0.2e-6) if COMPILED else (1.5e-6, 0.6e-6, 1.5e-6)
-)  # a write
-_DEFLATING = 0.15e-6
 _NET_IN_LONG_RUNS = 0.6  # keys repeat more in a run of blocks than in the few that were measured
 _APPLYING_OF_THE_REST = 0.85  # at most
 _BYTES_OF_A_WRITE = 100
-_SENDING_A_BYTE = 0.4e-9  # for each of the two sides
-_STAGE_FOR_ITS_WORKER, _STAGE_FOR_THE_PARENT, _LINE_FOR_THE_PARENT = 20e-6, 10e-6, 30e-6  # a block
-_BATCH_FOR_EACH_SIDE = 3e-6
-_GAIN_MIN = 1.3  # as reckoned, which leaves room for the measures to be off
 _PARENTS_WEIGHT = 1.3  # it also waits for the disk, serves readers, and holds up every stage when it is late
 _SEARCH_SECONDS_MAX = 0.08
 _SEARCH_BLOCKS_MAX = 100
@@ -128,11 +131,11 @@ def divided(graph: Graph, measures: Measures, workers: int, cores: float) -> lis
     if not graph.names:
         return []
     search = _Search(graph, measures, workers, cores)
-    if measures.seconds < _GAIN_MIN * search.least_for_parent():
+    if measures.seconds < GAIN_MIN * search.least_for_parent():
         return []
     places = search.best()
     worker, parent, total, _ = search.loads(places)
-    pays = max(worker, parent) * _GAIN_MIN <= measures.seconds and total / cores <= measures.seconds
+    pays = max(worker, parent) * GAIN_MIN <= measures.seconds and total / cores <= measures.seconds
     return graph.groups(places, search.parent, measures.net_shares) if pays else []
 
 
@@ -153,7 +156,7 @@ class _Search:
         self._seconds = [measures.module_seconds[name] for name in graph.names]
         self._rest = max(0.0, measures.seconds - sum(self._seconds))  # the source, and applying
         all_writes = sum(measures.writes.values()) or 1
-        self._spared_a_write = min(2 * _APPLYING, _APPLYING_OF_THE_REST * self._rest / all_writes)
+        self._spared_a_write = min(SPARED_BY_BUNDLING, _APPLYING_OF_THE_REST * self._rest / all_writes)
 
     def least_for_parent(self) -> float:
         """Found without a search, since an even cut gives workers all that they can take."""
@@ -195,24 +198,24 @@ class _Search:
             if place != parent:
                 copied.update([(name, place) for name in graph.copies[number]])
                 writes = measures.writes[name := graph.names[number]]
-                loads[place] += (batch := min(writes, 1) * _BATCH_FOR_EACH_SIDE)
+                loads[place] += (batch := min(writes, 1) * BATCH_FOR_EACH_SIDE)
                 loads[parent] += batch
                 if name in netted:
                     copied.add((name, place))
                     net = writes * measures.net_shares[name] * _NET_IN_LONG_RUNS
-                    loads[place] += writes * _DEFLATING + net * (_APPLYING + _PACKING)
-                    loads[parent] += net * (_APPLYING + _UNPACKING) - writes * self._spared_a_write
-                    deflated += writes * _DEFLATING
+                    loads[place] += writes * DEFLATING + net * (APPLYING + PACKING)
+                    loads[parent] += net * (APPLYING + UNPACKING) - writes * self._spared_a_write
+                    deflated += writes * DEFLATING
                     continue
-                loads[place] += writes * (_PACKING + _BYTES_OF_A_WRITE * _SENDING_A_BYTE)
-                loads[parent] += writes * (_UNPACKING - _PACKING + _BYTES_OF_A_WRITE * _SENDING_A_BYTE)
+                loads[place] += writes * (PACKING + _BYTES_OF_A_WRITE * SENDING_A_BYTE)
+                loads[parent] += writes * (UNPACKING - PACKING + _BYTES_OF_A_WRITE * SENDING_A_BYTE)
         for name, place in copied:
-            loads[place] += measures.writes[name] * _APPLYING
+            loads[place] += measures.writes[name] * APPLYING
         self._add_parcels(loads, places, taken)
         for place in set(places) - {parent}:
-            loads[place] += _STAGE_FOR_ITS_WORKER
-            loads[parent] += _STAGE_FOR_THE_PARENT
-        loads[parent] += _LINE_FOR_THE_PARENT
+            loads[place] += STAGE_FOR_ITS_WORKER
+            loads[parent] += STAGE_FOR_THE_PARENT
+        loads[parent] += LINE_FOR_THE_PARENT
         aside = max(0.0, measures.aside_seconds - deflated)
         busiest = max(*loads[1:parent], sum(loads[:parent]) / self._workers)
         return _Loads(busiest, loads[parent], sum(loads) + aside, math.hypot(*loads))
@@ -223,15 +226,15 @@ class _Search:
         for name, place in taken:
             if name in graph.stores:
                 writes = measures.writes[name] * (place != parent)
-                weight = Weight(0, writes * _UNPACKING, writes * _BYTES_OF_A_WRITE)
+                weight = Weight(0, writes * UNPACKING, writes * _BYTES_OF_A_WRITE)
             else:
                 weight = measures.weights.get(name, _NO_WEIGHT)
                 if place != parent or name in graph.numbers:
                     wrapped.add(name)
             loads[place] += weight.opening_seconds
             if place != parent:
-                loads[place] += weight.size * _SENDING_A_BYTE
-                loads[parent] += weight.size * _SENDING_A_BYTE
+                loads[place] += weight.size * SENDING_A_BYTE
+                loads[parent] += weight.size * SENDING_A_BYTE
         for name in wrapped - measures.parcels:
             maker = places[graph.numbers[name]] if name in graph.numbers else parent
             loads[maker] += measures.weights.get(name, _NO_WEIGHT).wrapping_seconds

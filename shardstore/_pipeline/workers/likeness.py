@@ -3,14 +3,13 @@
 A worker imports the handler's file anew, so it lacks whatever the program has assigned or changed since.
 """
 
-import argparse
 import enum
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from operator import is_
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 from shardstore._pipeline.change.definitions import nested_codes
@@ -29,6 +28,7 @@ _STATELESS = {
     "types",
     "typing",
 }
+_NAMESPACES = {("argparse", "Namespace"), ("types", "SimpleNamespace")}
 
 _Look = Callable[[], list[object]]  # gives the objects that a container, or some variables, hold now
 
@@ -67,7 +67,7 @@ class Likeness(Description):
             self._watch(lambda: [*value, *value.values()])
         elif issubclass(kind, list | set | deque):
             self._watch(partial(list, value))
-        if self._user.owns(kind) or kind in (argparse.Namespace, SimpleNamespace):
+        if self._user.owns(kind) or (kind.__module__, kind.__name__) in _NAMESPACES:
             yield self._text(object.__getstate__(value))
             slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
             self._watch(partial(_attributes, value, slots))

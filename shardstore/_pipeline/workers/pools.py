@@ -24,6 +24,10 @@ class Pool(Protocol):
     run_seconds: float  # how long a stage should take over a run of blocks, to be worth the round trip
     resting_seconds: float  # while workers start, the parent rests and works for this long in turn
 
+    @property
+    def size(self) -> int | None:
+        """The number of workers, if that is known before they start."""
+
     async def places(self) -> list[str]:
         """One for each worker that it can have now."""
 
@@ -43,10 +47,10 @@ class _Processes:
         self.cores: float = (
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         )
-        self._count = count
+        self.size = count
 
     async def places(self) -> list[str]:
-        return [str(number) for number in range(self._count)]
+        return [str(number) for number in range(self.size)]
 
     async def keep(self, place: str, on_start: Callable[[Send], None], on_frame: Send) -> None:
         ended = asyncio.Event()
@@ -60,6 +64,7 @@ class _Processes:
 
 
 class _Dask:
+    size = None
     cores = math.inf
     run_seconds = 0.15
     resting_seconds = 0.02  # the client needs hundreds of turns of the loop, and a local scheduler the GIL

@@ -1,19 +1,15 @@
 """What the parts of a run with workers share for as long as it lasts."""
 
 import itertools
-from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from shardstore._actors.bundling import Bundler
 from shardstore._actors.engine import Engine
-from shardstore._core.blocks.jobs import BlockJob
 from shardstore._pipeline.profile import SAMPLED_ONE_IN, Profile
-from shardstore._pipeline.sources import Drawn, Foreseen
+from shardstore._pipeline.sources import Apply
 from shardstore._pipeline.workers.crew import Crew
 from shardstore._pipeline.workers.messages import StageSpec
 from shardstore._pipeline.workers.obstacles import Obstacles
-
-Apply = Callable[[Drawn, Foreseen | None], Awaitable[BlockJob | None]]  # gives a block its turn
 
 _stage_ids = itertools.count()
 

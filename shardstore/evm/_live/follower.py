@@ -62,6 +62,10 @@ class Follower:
         self._dropped: list[Clock] = []
         self._run: _Run | None = None
 
+    @property
+    def target(self) -> int | None:
+        return self._run.report.target if self._run else None
+
     def resume_state_from(self, number: int) -> None:
         """The state began at this block, so its factories' children are those from there on."""
         if self._plan.history and (self._plan.first_block is None or self._plan.first_block > number):
@@ -98,7 +102,7 @@ class _Run:
         self._has_waited = False
         self._has_seen_tag = False
         self._is_watched = current_report() is not None
-        self._report = current_report() or SourceReport()
+        self.report = current_report() or SourceReport()
 
     def _begin(self, target: int) -> None:
         plan, history = self._plan, self._plan.history
@@ -174,11 +178,11 @@ class _Run:
 
     async def _keep_glancing(self) -> None:
         """A round may take hours, and its consumer may be stuck. Whoever watches still needs the head."""
-        seconds = self._report.look_seconds = self._pool.manners.poll_seconds + _GLANCE_DELAY_SECONDS
+        seconds = self.report.look_seconds = self._pool.manners.poll_seconds + _GLANCE_DELAY_SECONDS
         glanced_at = time.monotonic()
         try:
             while True:
-                seen = self._report.head
+                seen = self.report.head
                 if (left := max(glanced_at, seen.seen_at if seen else 0) + seconds - time.monotonic()) > 0:
                     await asyncio.sleep(left)
                     continue
@@ -186,7 +190,7 @@ class _Run:
                     await self._glance()
                 glanced_at = time.monotonic()
         finally:
-            self._report.look_seconds = None
+            self.report.look_seconds = None
 
     async def _glance(self) -> None:
         with suppress(*NODE_FAILURES, InputError):  # the rounds deal with those
@@ -196,14 +200,14 @@ class _Run:
             self._report_head(head, await self._target(node, head))
 
     def _report_head(self, head: Clock, target: int) -> None:
-        last = self._report.last_block = self._plan.last_block
-        self._report.saw_head(
+        last = self.report.last_block = self._plan.last_block
+        self.report.saw_head(
             head.number, head.id, head.timestamp, target if last is None else min(target, last)
         )
 
     def _report_reach(self) -> None:
         given = self._trail.given
-        self._report.reach = Reach(self._born_from, self._position - 1, given[-1].number if given else None)
+        self.report.reach = Reach(self._born_from, self._position - 1, given[-1].number if given else None)
 
     async def _look(self, node: Node, is_checked: bool) -> tuple[Header, int]:
         """The head, and the last block to give for now. Orphans are dropped."""
@@ -317,7 +321,7 @@ class _Run:
                 for clock, logs in segment.blocks:
                     self._matcher.select(clock.number, logs)
                 self._unread, self._last_read, self._failures = segment.end + 1, last, 0
-                self._report.advanced_at = time.monotonic()
+                self.report.advanced_at = time.monotonic()
 
     async def _round(self, node: Node, head: Header, target: int) -> Blocks:
         trail, matcher, was_suspect = self._trail, self._matcher, node.is_suspect

@@ -23,6 +23,9 @@ class Following(AsyncGenerator[Block, None], ResumingSource):
         self.follower.resume_state_from(applied[0])
         return self
 
+    def last_number(self) -> int | None:
+        return self.follower.target
+
     def __anext__(self) -> Coroutine[Any, Any, Block]:
         return self._blocks.__anext__()
 
