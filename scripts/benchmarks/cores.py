@@ -160,11 +160,12 @@ def where_workers_cannot_pay(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as folder:
         exchange = graphs.written(graphs.exchange(), Path(folder, "exchange.py"))
         chain = graphs.written(graphs.chain(), Path(folder, "links.py"))
-        bench.heading("Small blocks, on disk: the least time with 2 workers")
+        bench.heading("Small blocks and short runs, on disk: the least time with 2 workers")
         for title, file, rate, count in [
             ("the exchange, 1.5 events a block", exchange, 1.5, 8000),
             ("the exchange, empty blocks", exchange, 0, 30_000),
             ("a chain of 16 integer stores, 1.5 events", chain, 1.5, 15_000),
+            ("the exchange, a short run of dense blocks", exchange, _DENSE, 400),
         ]:
             make = partial(_generated, file, rate, min(bench.sized(4 * count, least=10), count))
             # The machine's own swings are larger than what is looked for, and only ever add time.

@@ -14,7 +14,7 @@ from shardstore import Clock, Pipeline
 from shardstore._api.database import engine_of
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.profile import Cost
-from shardstore._pipeline.workers import conveyor, crew, division, line, payoff, pools
+from shardstore._pipeline.workers import backlog, conveyor, crew, division, payoff, pools
 from shardstore._pipeline.workers.measuring import Measures
 from shardstore._pipeline.workers.obstacles import Obstacles
 from shardstore._pipeline.workers.weighing import Weight
@@ -288,7 +288,7 @@ async def test_a_resumed_run_copies_what_it_reads_and_keeps_within_the_budget(tm
     digests, answered, held, lent = [], [], [], []
     on_workers = make_eager(monkeypatch)
     use_threads(monkeypatch)
-    monkeypatch.setattr(line, "RUN_BLOCKS_MAX", 1)
+    monkeypatch.setattr(backlog, "RUN_BLOCKS_MAX", 1)
     pack, on_reply = crew.pack, conveyor.Conveyor._on_reply
     monkeypatch.setattr(crew, "pack", lambda answer: answered.append(answer) or pack(answer))
 

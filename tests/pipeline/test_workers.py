@@ -15,7 +15,7 @@ from shardstore import Clock, UnavailableError, evm
 from shardstore._actors.bundling import Bundler
 from shardstore._actors.engine import Engine
 from shardstore._pipeline.loading import load_pipeline
-from shardstore._pipeline.workers import line
+from shardstore._pipeline.workers import backlog, line
 from shardstore._pipeline.workers.crew import Crew
 from shardstore._pipeline.workers.messages import AskKeys
 from support import counting
@@ -198,7 +198,7 @@ async def test_a_writer_beside_the_run_is_seen_by_the_workers():
 
 async def test_a_worker_never_sees_another_writers_abandoned_block(monkeypatch):
     use_threads(monkeypatch)
-    monkeypatch.setattr(line, "RUN_BLOCKS_MAX", 1)
+    monkeypatch.setattr(backlog, "RUN_BLOCKS_MAX", 1)
     keys, answer, meddled = [f"holder:{number:05}" for number in range(20_000)], Crew._answer, []
 
     async def answer_inside_a_block(crew, member, question):
@@ -321,7 +321,7 @@ async def test_the_look_ahead_is_bounded_and_a_cancelled_run_leaves_nothing(monk
 
     async def stall(event):
         if event.clock.number == 50:
-            await until(lambda: lines and lines[-1]._is_full())
+            await until(lambda: lines and lines[-1]._backlog.is_full())
             run.cancel()
             await asyncio.Event().wait()
 
@@ -330,7 +330,7 @@ async def test_the_look_ahead_is_bounded_and_a_cancelled_run_leaves_nothing(monk
         run = asyncio.create_task(moody.run(db, endless(), workers=2, on_event=stall))
         await asyncio.wait([run])
         assert (run.cancelled(), asyncio.all_tasks(), children_running("worker_main")) == (True, tasks, [])
-    assert len(drawn) <= 60 + 128 + (2 * 2 + 2) * line.RUN_BLOCKS_MAX
+    assert len(drawn) <= 60 + 128 + (2 * 2 + 2) * backlog.RUN_BLOCKS_MAX
 
 
 async def test_the_pipelines_files_reach_dask_workers_and_follow_edits(

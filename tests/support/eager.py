@@ -7,8 +7,8 @@ import threading
 from collections import Counter
 
 from shardstore._pipeline.workers import (
+    backlog,
     horizon,
-    line,
     lookout,
     measuring,
     payoff,
@@ -60,7 +60,7 @@ def make_eager(monkeypatch, seed=None):
     monkeypatch.setattr(pieces, "READING_SECONDS_MIN", 0)
     monkeypatch.setattr(payoff, "LOSS_SECONDS", math.inf)
     monkeypatch.setattr(payoff, "_JUDGED_SECONDS", math.inf)
-    monkeypatch.setattr(line, "RUN_BLOCKS_MAX", 16 if seed is None else rng.choice([1, 3, 8, 1024]))
+    monkeypatch.setattr(backlog, "RUN_BLOCKS_MAX", 16 if seed is None else rng.choice([1, 3, 8, 1024]))
     return counts
 
 

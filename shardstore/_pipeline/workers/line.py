@@ -13,6 +13,7 @@ from shardstore._actors.bundling import Bundler
 from shardstore._core.blocks.forecast import Turn
 from shardstore._pipeline.graph import Step
 from shardstore._pipeline.sources import Ahead, Drawn, Foreseen
+from shardstore._pipeline.workers.backlog import Backlog
 from shardstore._pipeline.workers.conveyor import BlockRun, Conveyor
 from shardstore._pipeline.workers.crew import TRIES, fatal_blocks
 from shardstore._pipeline.workers.division import Group
@@ -23,11 +24,8 @@ from shardstore._pipeline.workers.payoff import Payoff
 from shardstore._pipeline.workers.workplace import Workplace
 from shardstore._system.wakeup import Wakeup
 
-RUN_BLOCKS_MAX = 1024
-RUN_BYTES_MAX = 4 << 20  # of events
-_MADE_BYTES_MAX = 12 << 20  # with all that the stages make of them
-# The head of a live chain shows as fewer blocks than this at an idle line: after a pause, or time after time.
-_BACKLOG_MIN = 3
+_MADE_BYTES_MAX = 12 << 20  # of a run's events, with all that the stages make of them
+# The head of a live chain shows as a short backlog at an idle line: after a pause, or time after time.
 _PAUSE_SECONDS = 0.05
 _LONE_RUNS_MAX = 2
 _SECONDS_BETWEEN_YIELDS = 0.002
@@ -44,17 +42,15 @@ class Line:
         self._place, self._groups, self._done_before = place, groups, measures.done
         self._modules = modules = {name for group in groups for name in group.modules}
         self._done = measures.done | modules
-        self._given = {name for group in groups for name in group.needs} - modules - {"events"}
         stores = {step.module.name for step in steps if step.module.store is not None}
         here = [step for step in steps if step.module.name not in self._done]
         self._taken_here = {name for step in here for name in step.inputs} - stores
         catalog = place.engine.layout.catalog
         self._netted = {name: catalog.index(name) for group in groups for name in group.netted}
-        self._waiting: deque[Drawn] = deque()
-        self._waiting_bytes = 0
+        given = {name for group in groups for name in group.needs} - modules - {"events"}
+        self._backlog = Backlog(place.crew.wrapper, given)
+        self._backlog.fit_runs(place.crew.pool.run_seconds * len(groups) / max(measures.seconds, 1e-9))
         self._conveyor: Conveyor | None = None
-        self._run_blocks = RUN_BLOCKS_MAX
-        self._fit_runs(place.crew.pool.run_seconds * len(groups) / max(measures.seconds, 1e-9))
         self._is_closed = self._is_given_up = self._is_putting = False
         self._yielded_at = self._idle_since = time.perf_counter()
         self._lone_runs = self._deaths = 0
@@ -67,17 +63,15 @@ class Line:
 
     async def put(self, drawn: Drawn) -> bool:
         """False if the line's task has ended instead."""
-        if self._is_closed or (held := self._held(drawn)) is None:
+        if not self._takes(drawn):
             self._is_closed = True
             self._changed.fire()
             await asyncio.wait([self.task])
             return False
-        self._waiting.append(held)
-        self._waiting_bytes += _size(held)
         self._changed.fire()
         self._is_putting = True
         try:
-            while self._is_full() and not self.task.done():
+            while self._backlog.is_full() and not self.task.done():
                 await self._moved.wait()
             if (now := time.perf_counter()) - self._yielded_at >= _SECONDS_BETWEEN_YIELDS:
                 self._yielded_at = now
@@ -88,31 +82,18 @@ class Line:
         return True
 
     async def catch_up(self) -> None:
-        while (self._waiting or self._runs()) and not self.task.done():
+        while (self._backlog.blocks or self._runs()) and not self.task.done():
             await self._moved.wait()
 
-    def _held(self, drawn: Drawn) -> Drawn | None:
-        """Its events are pickled at once, since the source may reuse its objects for the next block."""
-        ahead, wrapper = drawn.ahead, self._place.crew.wrapper
-        if ahead.done != self._done_before or ahead.error is not None:
-            return None
-        parcels = dict(ahead.parcels)
+    def _takes(self, drawn: Drawn) -> bool:
+        if self._is_closed or drawn.ahead.done != self._done_before or drawn.ahead.error is not None:
+            return False
         try:
-            if "events" not in parcels:
-                parcels["events"] = wrapper.parcel("events", drawn.events)
-            for name in self._given:
-                if name in ahead.results and name not in parcels:
-                    parcels[name] = wrapper.parcel(name, ahead.results[name])
+            self._backlog.add(drawn)
         except Unsendable as error:
             self._place.obstacles.refuse(error.name, str(error))
-            return None
-        held = Ahead(ahead.done, ahead.results, parcels, ahead.omissions)
-        events = drawn.events.copy() if type(drawn.events) is list else drawn.events  # if no parcel will open
-        return Drawn(drawn.clock, events, drawn.blocking, held, drawn.chain)
-
-    def _is_full(self) -> bool:
-        count = len(self._waiting)
-        return count >= _BACKLOG_MIN and (count >= self._run_blocks or self._waiting_bytes >= RUN_BYTES_MAX)
+            return False
+        return True
 
     def _runs(self) -> deque[BlockRun]:
         return self._conveyor.runs if self._conveyor else deque()
@@ -121,11 +102,11 @@ class Line:
 
     async def _work(self) -> None:
         try:
-            while self._waiting or self._runs() or not self._is_closed:
+            while self._backlog.blocks or self._runs() or not self._is_closed:
                 if self._runs():
                     self._launch()
                     await self._see_to(self._runs()[0])
-                elif self._waiting and not self._is_filling():
+                elif self._backlog.blocks and not self._is_filling():
                     await self._start_again()
                 else:
                     await self._changed.wait()
@@ -135,14 +116,14 @@ class Line:
 
     def _is_filling(self) -> bool:
         """Whether the source has only paused for this task's sake, and may have more at once."""
-        return self._is_putting and len(self._waiting) < _BACKLOG_MIN and not self._has_paused()
+        return self._is_putting and self._backlog.is_short() and not self._has_paused()
 
     def _has_paused(self) -> bool:
         return time.perf_counter() - self._idle_since > _PAUSE_SECONDS
 
     async def _start_again(self) -> None:
         """The parent does a block that does not simply follow the last, and all once it has given up."""
-        self._lone_runs = self._lone_runs + 1 if len(self._waiting) < _BACKLOG_MIN else 0
+        self._lone_runs = self._lone_runs + 1 if self._backlog.is_short() else 0
         if self._lone_runs > (0 if self._has_paused() else _LONE_RUNS_MAX) and not (
             self._deaths or self._suspect_blocks
         ):
@@ -169,14 +150,14 @@ class Line:
 
     def _launch(self) -> None:
         """A run that is not full goes only if the source has no more, and a worker would be idle."""
-        conveyor, waiting = self._conveyor, self._waiting
+        conveyor, waiting = self._conveyor, self._backlog.blocks
         while conveyor is not None and waiting and len(runs := conveyor.runs) <= 2 * conveyor.width:
-            if runs and not self._is_full() and (self._is_putting or len(runs) > conveyor.width):
+            if runs and not self._backlog.is_full() and (self._is_putting or len(runs) > conveyor.width):
                 return
             if runs and self._suspect_blocks:
                 return
             blocks, turns = list[Drawn](), list[Turn]()
-            while waiting and len(blocks) < (1 if self._suspect_blocks else self._run_blocks):
+            while waiting and len(blocks) < (1 if self._suspect_blocks else self._backlog.run_blocks):
                 if (turn := conveyor.forecast.turn_of(waiting[0].clock)) is None:
                     break
                 blocks.append(self._take_waiting())
@@ -186,19 +167,14 @@ class Line:
             conveyor.add(BlockRun(blocks, turns))
 
     def _take_waiting(self) -> Drawn:
-        self._waiting_bytes -= _size(self._waiting[0])
         self._moved.fire()
-        return self._waiting.popleft()
-
-    def _fit_runs(self, blocks: float) -> None:
-        """They grow by steps, so that the later stages have work from the start."""
-        self._run_blocks = max(1, min(RUN_BLOCKS_MAX, int(blocks), self._run_blocks * 3 // 2 + 1))
+        return self._backlog.take()
 
     def _fit_runs_to(self, run: BlockRun) -> None:
         wanted = self._place.crew.pool.run_seconds * (_TIMES_LONGER_IF_NETTED if self._netted else 1)
         seconds = max(done.seconds for done in run.finished.values())
         size = sum(len(parcel) for parcels in run.parcels for parcel in parcels.values())
-        self._fit_runs(len(run.blocks) / max(seconds / wanted, size / _MADE_BYTES_MAX, 1e-9))
+        self._backlog.fit_runs(len(run.blocks) / max(seconds / wanted, size / _MADE_BYTES_MAX, 1e-9))
 
     async def _see_to(self, run: BlockRun) -> None:
         assert self._conveyor is not None
@@ -279,12 +255,11 @@ class Line:
         """Drops the conveyor, with all that the workers have made of its blocks."""
         if self._conveyor is not None:
             blocks, self._conveyor = self._conveyor.dismantle(), None
-            self._waiting.extendleft(reversed(blocks))
-            self._waiting_bytes += sum(map(_size, blocks))
+            self._backlog.put_back(blocks)
         self._moved.fire()
 
     async def _apply_here(self) -> None:
-        drawn = self._waiting[0]
+        drawn = self._backlog.blocks[0]
         try:
             events = opened("events", drawn.ahead.parcels["events"])
         except Unsendable:
@@ -295,7 +270,3 @@ class Line:
         if self._halted is not None and self._halted[0] is drawn and job is not None:
             self._place.obstacles.learn(*self._halted[1:])
         self._idle_since = time.perf_counter()
-
-
-def _size(held: Drawn) -> int:
-    return sum(map(len, held.ahead.parcels.values()))
