@@ -20,7 +20,7 @@ from shardstore._pipeline.workers.obstacles import Obstacles
 from shardstore._pipeline.workers.weighing import Weight
 from support.commands import cli
 from support.eager import make_eager, use_threads
-from support.handlers import every_policy, ledger, sleepy
+from support.handlers import every_policy, ledger, moody, sleepy
 
 
 @pytest.fixture
@@ -311,6 +311,22 @@ async def test_a_resumed_run_copies_what_it_reads_and_keeps_within_the_budget(tm
     assert digests[0] == digests[1] and on_workers["seen"] > 340
     assert 0 < copied < 2000
     assert budget // 8 < max(held) < budget // 3 and max(lent) > budget // 8
+
+
+async def test_the_runs_on_their_way_fit_the_budget(tmp_path, monkeypatch):
+    budget, held, add = 16 << 20, [], conveyor.Conveyor.add
+    on_workers = make_eager(monkeypatch)
+    use_threads(monkeypatch)
+    monkeypatch.setattr(backlog, "RUN_BLOCKS_MAX", 1024)
+
+    def note_bytes(self, run):
+        add(self, run)
+        held.append(sum(len(one) for run in self.runs for own in run.parcels for one in own.values()))
+
+    monkeypatch.setattr(conveyor.Conveyor, "add", note_bytes)
+    async with shardstore.open(moody.stores, tmp_path, memory_bytes=budget) as db:
+        await moody.run(db, ((Clock(number), (bytes(50_000), 0)) for number in range(1500)), workers=2)
+    assert on_workers["processes"] > 1400 and budget // 40 < max(held) < budget // 4
 
 
 PROJECT = """

@@ -6,17 +6,17 @@ from shardstore._pipeline.sources import Ahead, Drawn
 from shardstore._pipeline.workers.parcels import Wrapper
 
 RUN_BLOCKS_MAX = 1024
-RUN_BYTES_MAX = 4 << 20  # of events
+_EVENTS_SHARE = 3  # of a run's bytes, before it is known what the stages make of them
 BACKLOG_MIN = 3  # fewer blocks than this may be the head of a live chain
 
 
 class Backlog:
     """`given` are the results that came with a block, and that workers need besides its events."""
 
-    def __init__(self, wrapper: Wrapper, given: set[str]) -> None:
+    def __init__(self, wrapper: Wrapper, given: set[str], run_bytes: int) -> None:
         self.blocks: deque[Drawn] = deque()
         self.run_blocks = RUN_BLOCKS_MAX
-        self._wrapper, self._given = wrapper, given
+        self._wrapper, self._given, self._bytes_max = wrapper, given, run_bytes // _EVENTS_SHARE
         self._bytes = 0
 
     def add(self, drawn: Drawn) -> None:
@@ -44,7 +44,7 @@ class Backlog:
         return len(self.blocks) < BACKLOG_MIN
 
     def is_full(self) -> bool:
-        return not self.is_short() and (len(self.blocks) >= self.run_blocks or self._bytes >= RUN_BYTES_MAX)
+        return not self.is_short() and (len(self.blocks) >= self.run_blocks or self._bytes >= self._bytes_max)
 
     def fit_runs(self, blocks: float) -> None:
         """They grow by steps, so that the later stages have work from the start."""

@@ -16,7 +16,8 @@ from shardstore._pipeline.workers.messages import Done, Forget, Halt, Parcels, R
 from shardstore._pipeline.workers.workplace import Workplace
 from shardstore._system.memory import default_memory_bytes
 
-_SHARE_OF_MEMORY = 4
+_SHARE_OF_MEMORY = 4  # for the copies, and again for the runs on their way
+_RUN_BYTES_MIN, _RUN_BYTES_MAX = 256 << 10, 12 << 20
 _LENDING_STEPS = 16
 
 
@@ -53,7 +54,7 @@ class Conveyor:
         self.runs: deque[BlockRun] = deque()
         self.forecast = place.engine.queue.forecast()
         self._engine, self._crew, self._after_reply = place.engine, place.crew, on_reply
-        self._budget = (place.engine.layout.memory_bytes or default_memory_bytes()) // _SHARE_OF_MEMORY
+        self._budget = _share_of_memory(place)
         self._memory: dict[int, int] = {}
         self._lent = 0
         each = self._budget // max(1, sum(bool(group.copies) for group in groups))
@@ -67,8 +68,7 @@ class Conveyor:
             )
             for group in groups
         ]
-        # The runs that give every worker one.
-        self.width = sum(1 if stage.member else len(place.crew.members) for stage in self._stages)
+        self.width = _width(place, groups)
 
     def add(self, run: BlockRun) -> None:
         self.runs.append(run)
@@ -122,3 +122,18 @@ class Conveyor:
         if size != self._lent:
             self._lent = size
             self._engine.backend.lend_memory(size)
+
+
+def run_bytes(place: Workplace, groups: list[Group]) -> int:
+    """For a run's events and all that is made of them. Two runs for each worker may be on their way."""
+    fitting = _share_of_memory(place) // (2 * _width(place, groups) + 2)
+    return max(_RUN_BYTES_MIN, min(fitting, _RUN_BYTES_MAX))
+
+
+def _width(place: Workplace, groups: list[Group]) -> int:
+    """The runs that give every worker one."""
+    return sum(len(place.crew.members) if group.is_spread else 1 for group in groups)
+
+
+def _share_of_memory(place: Workplace) -> int:
+    return (place.engine.layout.memory_bytes or default_memory_bytes()) // _SHARE_OF_MEMORY

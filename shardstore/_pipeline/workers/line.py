@@ -14,7 +14,7 @@ from shardstore._core.blocks.forecast import Turn
 from shardstore._pipeline.graph import Step
 from shardstore._pipeline.sources import Ahead, Drawn, Foreseen
 from shardstore._pipeline.workers.backlog import Backlog
-from shardstore._pipeline.workers.conveyor import BlockRun, Conveyor
+from shardstore._pipeline.workers.conveyor import BlockRun, Conveyor, run_bytes
 from shardstore._pipeline.workers.crew import TRIES, fatal_blocks
 from shardstore._pipeline.workers.division import Group
 from shardstore._pipeline.workers.measuring import Measures
@@ -24,7 +24,6 @@ from shardstore._pipeline.workers.payoff import Payoff
 from shardstore._pipeline.workers.workplace import Workplace
 from shardstore._system.wakeup import Wakeup
 
-_MADE_BYTES_MAX = 12 << 20  # of a run's events, with all that the stages make of them
 # The head of a live chain shows as a short backlog at an idle line: after a pause, or time after time.
 _PAUSE_SECONDS = 0.05
 _LONE_RUNS_MAX = 2
@@ -48,7 +47,8 @@ class Line:
         catalog = place.engine.layout.catalog
         self._netted = {name: catalog.index(name) for group in groups for name in group.netted}
         given = {name for group in groups for name in group.needs} - modules - {"events"}
-        self._backlog = Backlog(place.crew.wrapper, given)
+        self._run_bytes = run_bytes(place, groups)
+        self._backlog = Backlog(place.crew.wrapper, given, self._run_bytes)
         self._backlog.fit_runs(place.crew.pool.run_seconds * len(groups) / max(measures.seconds, 1e-9))
         self._conveyor: Conveyor | None = None
         self._is_closed = self._is_given_up = self._is_putting = False
@@ -174,7 +174,7 @@ class Line:
         wanted = self._place.crew.pool.run_seconds * (_TIMES_LONGER_IF_NETTED if self._netted else 1)
         seconds = max(done.seconds for done in run.finished.values())
         size = sum(len(parcel) for parcels in run.parcels for parcel in parcels.values())
-        self._backlog.fit_runs(len(run.blocks) / max(seconds / wanted, size / _MADE_BYTES_MAX, 1e-9))
+        self._backlog.fit_runs(len(run.blocks) / max(seconds / wanted, size / self._run_bytes, 1e-9))
 
     async def _see_to(self, run: BlockRun) -> None:
         assert self._conveyor is not None
