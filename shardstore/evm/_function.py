@@ -36,9 +36,13 @@ def _parse(signature: str) -> tuple[str, tuple[Parameter, ...], tuple[Parameter,
         outputs, rest = _parenthesised(_RETURNS.sub("", rest, count=1))
         if rest.strip() or not outputs.strip():
             raise InputError
-        return name[1], _parameters(_inputs(inputs, 0), 0), _parameters(_inputs(outputs, 0), 0)
     except InputError:
         raise InputError(f"Cannot read the function {_values.shown(signature)}. {_EXAMPLE}") from None
+    return name[1], _listed(name[1], inputs), _listed(f"{name[1]}'s result", outputs)
+
+
+def _listed(owner: str, text: str) -> tuple[Parameter, ...]:
+    return _parameters(owner, _inputs(owner, text, 0, _EXAMPLE), 0)
 
 
 def _encodable(parameter: Parameter, value: Any, dimensions: int) -> Any:
@@ -69,7 +73,7 @@ class Function:
 
         name, self._inputs, outputs = _parse(signature)
         _check(name, self._inputs)
-        _check(name, outputs)
+        _check(f"{name}'s result", outputs)
         self.signature = f"{name}({','.join(one.type() for one in self._inputs)})"
         self._selector: bytes = keccak(self.signature.encode())[:4]
         self._read, self._size = struct_of(keys_of(outputs), list(map(reader_of, outputs)))

@@ -231,7 +231,7 @@ from shardstore import evm
 from shardstore.errors import InputError
 assert list(evm.read_logs(sys.argv[1]))
 from shardstore.evm._function import Function
-event = evm.Event("A(uint a, (int24 b, bytes4[] c) d, address indexed e, bool f, string g, bytes h)")
+event = evm.Event("A(uint a, (int24 b, bytes4[] c) d, address indexed e, bool f, string g, bytes h, fixed i)")
 assert Function("decimals() returns (uint8)").encode([]).hex() == "313ce567"
 assert Function("balanceOf(address) returns (uint256)").decode(bytes(32)) == 0
 assert not {"httpx", "pyarrow", "eth_abi", "structlog"} & set(sys.modules)
@@ -239,7 +239,6 @@ sys.modules.update(pyarrow=None, eth_abi=None)
 from shardstore import testing
 for use in (
     lambda: list(evm.read_logs(sys.argv[2])),
-    lambda: evm.Event("A(fixed a)"),
     lambda: Function("f(uint8) returns (bool)").encode([1]),
     lambda: testing.log(event, "0x" + "11" * 20),
 ):
@@ -255,4 +254,4 @@ for use in (
     assert done.stderr == ""
     parquet, *abi = done.stdout.splitlines()
     assert 'pip install ".[parquet]"' in parquet
-    assert ['pip install ".[abi]"' in error for error in abi] == [True] * 3
+    assert ['pip install ".[abi]"' in error for error in abi] == [True] * 2

@@ -5,6 +5,8 @@ import json
 import pickle
 import random
 import re
+from contextlib import nullcontext
+from itertools import product
 
 import eth_abi
 import pytest
@@ -13,6 +15,7 @@ from evm_exports import word
 
 from shardstore import evm
 from shardstore.errors import InputError
+from shardstore.evm._function import Function
 
 CONTRACT, ALICE, BOB = ("0x" + pair * 20 for pair in ("c0", "a1", "b2"))
 PARTIES = word(int(ALICE, 16)), word(int(BOB, 16))
@@ -181,11 +184,37 @@ def test_odd_offsets_and_lengths_are_left_out_without_an_error():
         (("[{",), "not valid JSON"),
         ((ENTRY | {"inputs": [{"name": "a"}]},), "no valid type"),
         ((5,), "not 5"),
+        (("A(bool33 a)",), "A, parameter 'a': bool33 is not an ABI type. .* leave the number out"),
+        (("A(int a, (int, bytes33) b)",), "A, parameter 'b', parameter 2: bytes33 .* bytes1 to bytes32"),
+        (("A(uint" + "9" * 5000 + " a)",), r"'a': uint9+\.\.\.9+ is not .* steps of 8"),
+        ((ENTRY | {"name": "A", "inputs": [{"type": 10**5000}]},), "'A', parameter 1 has no valid type"),
+        ((ENTRY | {"inputs": [{"name": "a", "type": "tuple"}]},), "parameter 'a': .* under \"components"),
+        ((ENTRY | {"inputs": [{"type": "bool", "indexed": "false"}]},), "1: indexed is 'false'. Write"),
+        ((ENTRY | {"anonymous": "false"},), "anonymous is 'false'. Write"),
+        *[((ENTRY | {"name": name},), "its bare name") for name in (None, "\ud800", "A(uint8)", "A ")],
+        ((ENTRY | {"name": 5},), "the name is 5"),
     ],
 )
 def test_a_wrong_declaration(arguments, message):
     with pytest.raises(InputError, match=message):
         evm.Event(*arguments)
+
+
+def test_events_and_functions_take_the_types_of_the_specification_and_no_others():
+    sizes = ["", "0", "1", "08", "8", "32", "33", "256", "264", "8x0", "8x1", "7x1", "256x80", "8x81", "8x01"]
+    kinds = ["address", "bool", "string", "function", "bytes", "int", "uint", "fixed", "ufixed", "tuple"]
+    valid = {*kinds[:-1], "bytes1", "bytes8", "bytes32"}
+    valid |= {kind + size for kind in ("int", "uint") for size in ("8", "32", "256")}
+    valid |= {kind + size for kind in ("fixed", "ufixed") for size in ("8x1", "256x80")}
+    makers = [
+        lambda name: evm.Event(f"A({name} indexed a)"),
+        lambda name: evm.Event(ENTRY | {"inputs": [{"name": "a", "type": f"{name}[]"}]}),
+        lambda name: Function(f"f({name} a) returns (bool)"),
+        lambda name: Function(f"f() returns (({name} a)[2])"),
+    ]
+    for name, make in product([kind + size for kind in kinds for size in sizes], makers):
+        with nullcontext() if name in valid else pytest.raises(InputError, match="parameter 'a'"):
+            make(name)
 
 
 @pytest.mark.parametrize("padding", [0, 3, 27])

@@ -67,7 +67,11 @@ class Declaration(NamedTuple):
         return f"event {self.name}({parameters}){self.anonymous * ' anonymous'}"
 
 
-def _inputs(text: str, depth: int) -> list[dict[str, Any]]:
+def parameter_place(owner: str, name: object, at: int) -> str:
+    return f"{owner}, parameter {shown(name) if name else at}"
+
+
+def _inputs(owner: str, text: str, depth: int, example: str = _EXAMPLE) -> list[dict[str, Any]]:
     """A parameter list in the form that a JSON ABI gives it."""
     parts, level, start = [], 0, 0
     for at, character in enumerate(text):
@@ -79,13 +83,13 @@ def _inputs(text: str, depth: int) -> list[dict[str, Any]]:
     for part in [*parts, text[start:]] if text.strip() else []:
         match = _PARAMETER.fullmatch(part.strip())
         if not match or depth > DEPTH_MAX:
-            raise InputError(f"Cannot read the parameter {shown(part.strip())}. {_EXAMPLE}")
+            raise InputError(f"Cannot read the parameter {shown(part.strip())} of {owner}. {example}")
         inputs.append(
             {
                 "name": match["name"],
                 "type": (match["base"] or "tuple") + match["dimensions"],
                 "indexed": bool(match["indexed"]),
-                "components": _inputs(match["components"] or "", depth + 1),
+                "components": _inputs(owner, match["components"] or "", depth + 1, example),
             }
         )
     return inputs
@@ -95,7 +99,7 @@ def _entry_of_text(text: str) -> dict[str, Any]:
     match = _EVENT.fullmatch(" ".join(text.split())) if len(text) <= DECLARATION_CHARACTERS_MAX else None
     if not match:
         raise InputError(f"Cannot read the event {shown(text)}. {_EXAMPLE}")
-    inputs = _inputs(match[2], 0)
+    inputs = _inputs(match[1], match[2], 0)
     if inputs and not any(one["name"] or one["indexed"] for one in inputs):
         raise InputError(
             f"{shown(text)} does not say which parameters are indexed, so its logs cannot be read. "
@@ -104,20 +108,40 @@ def _entry_of_text(text: str) -> dict[str, Any]:
     return {"name": match[1], "inputs": inputs, "anonymous": bool(match[3])}
 
 
-def _parameters(inputs: object, depth: int) -> tuple[Parameter, ...]:
+def _name(place: str, entry: Mapping[str, Any]) -> str:
+    if not isinstance(name := entry.get("name") or "", str):
+        raise InputError(f"{place}: the name is {shown(name)}. Write it as text.")
+    return name
+
+
+def _flag(place: str, entry: Mapping[str, Any], key: str) -> bool:
+    """The text "false" would count as true."""
+    if isinstance(value := entry.get(key), str) and value.lower() not in ("", "true"):
+        raise InputError(f"{place}: {key} is {shown(value)}. Write true or false, without quotes.")
+    return bool(value)
+
+
+def _parameters(owner: str, inputs: object, depth: int) -> tuple[Parameter, ...]:
     if not isinstance(inputs, list | tuple):
-        raise InputError(f"The ABI has {shown(inputs)} where a list of parameters belongs. Correct it.")
+        raise InputError(
+            f"{owner}: the ABI has {shown(inputs)} where a list of parameters belongs. "
+            f'Give it under "{"components" if depth else "inputs"}".'
+        )
     parameters = []
-    for one in inputs:
-        match = _TYPE.fullmatch(str(one.get("type", ""))) if isinstance(one, Mapping) else None
-        if not match:
-            raise InputError(f"The ABI's parameter {shown(str(one))} has no valid type. Correct it.")
+    for at, one in enumerate(inputs, 1):
+        name, kind = (one.get("name"), one.get("type")) if isinstance(one, Mapping) else (None, None)
+        place = parameter_place(owner, name, at)
+        if not (match := isinstance(kind, str) and _TYPE.fullmatch(kind)):
+            raise InputError(
+                f"{place} has no valid type: {shown(one if kind is None else kind)}. "
+                'Write it as in {"name": "amounts", "type": "uint256[]"}, with no array longer than 999999.'
+            )
         base, dimensions = _ALIASES.get(match[1], match[1]), match[2]
         if (inner := depth + 1 + dimensions.count("[")) > DEPTH_MAX:
-            raise InputError(f"The event's types nest more than {DEPTH_MAX} deep, which is the limit.")
-        components = _parameters(one.get("components"), inner) if base == "tuple" else ()
+            raise InputError(f"{place}: the types nest more than {DEPTH_MAX} deep. Stay within that limit.")
+        components = _parameters(place, one.get("components"), inner) if base == "tuple" else ()
         parameters.append(
-            Parameter(str(one.get("name") or ""), base, dimensions, components, bool(one.get("indexed")))
+            Parameter(_name(place, one), base, dimensions, components, _flag(place, one, "indexed"))
         )
     return tuple(parameters)
 
@@ -140,8 +164,9 @@ def _entries(source: object) -> list[Mapping[str, Any]]:
 
 
 def _declaration(entry: Mapping[str, Any]) -> Declaration:
-    parameters = _parameters(entry.get("inputs"), 0)
-    return Declaration(str(entry.get("name") or ""), parameters, bool(entry.get("anonymous")))
+    name = _name("An event of the ABI", entry)
+    place = f"Event {shown(name)}"
+    return Declaration(name, _parameters(place, entry.get("inputs"), 0), _flag(place, entry, "anonymous"))
 
 
 def declarations_of(source: object) -> list[Declaration]:
