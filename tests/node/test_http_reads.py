@@ -1,5 +1,6 @@
 """Several keys, segments, entity rows, periods and samples, against plain dicts."""
 
+import itertools
 import json
 import random
 
@@ -18,7 +19,7 @@ A, B = Store("a", "add"), Store("b", "set", "string")
 
 
 async def every_page(web, url, field, **parameters):
-    pages = [(await web.get(url, params=parameters)).raise_for_status().json()]
+    pages = [(await web.get(url, params=parameters or None)).raise_for_status().json()]
     while pages[-1]["next"]:
         assert len(pages) < 500
         pages.append((await web.get(pages[-1]["next"])).raise_for_status().json())
@@ -154,6 +155,40 @@ async def test_rows_equal_a_model(monkeypatch):
         assert await every_page(node.web, "/v1/rows", "rows", entity="tick", prefix="u:") == []
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("stem", ["t", "é" * 400])
+async def test_rows_that_gain_keys_between_pages_come_once(stem, reverse):
+    entity = Entity("e", stem + ":{id}", columns={"own": "a", **{end: ("a", end) for end in "mz"}})
+    async with web_node([A], entities=[entity]) as node:
+        for number, (before, after) in enumerate(itertools.permutations(["", ":m", ":z"], 2)):
+            old, new = ([f"{stem}:{name}{end}" for name in "abc"] for end in (before, after))
+            await commit(node.db, 2 * number, (0, "delete_prefix", stem), (1, "add_many", old, 1))
+            page = (
+                await node.web.get("/v1/rows", params={"entity": "e", "limit": 1, "reverse": reverse})
+            ).json()
+            await commit(node.db, 2 * number + 1, (0, "add_many", new, 1))
+            found = page["rows"] + await every_page(node.web, page["next"], "rows")
+            assert "".join(row["id"] for row in found) == ("cba" if reverse else "abc"), (before, after)
+
+
+async def test_a_page_of_rows_reads_little_more_than_it_gives(monkeypatch):
+    reads, get_many = [], Table.get_many
+    monkeypatch.setattr(
+        Table, "get_many", lambda own, keys, **more: reads.append(keys) or get_many(own, keys, **more)
+    )
+    wide = Entity("wide", "w:{id}", columns={f"c{n}": ("a", f"c{n}") for n in range(50)})
+    async with web_node([A, B], entities=[wide, Entity("large", "l:{id}", columns={"text": "b"})]) as node:
+        await commit(node.db, 1, (0, "add_many", [f"w:{row}:c{n}" for row in range(9) for n in range(50)], 1))
+        await commit(node.db, 2, (0, "set_many", [f"l:{row}" for row in range(200)], "x" * 1000), store=B)
+        assert len((await node.web.get("/v1/rows?entity=wide&limit=2")).json()["rows"]) == 2
+        assert list(map(len, reads)) == [50, 50, 50]  # the third row shows that there is a next page
+
+        reads.clear()
+        monkeypatch.setattr(answers, "REPLY_BYTES", 4000)
+        assert len((await node.web.get("/v1/rows?entity=large&limit=1000")).json()["rows"]) == 4
+        assert sum(map(len, reads)) <= 12
+
+
 async def test_padded_integers_make_one_row_unless_two_keys_fill_one_cell():
     entity = Entity("tick", "t:{n:int}", columns={"count": "a", "text": "b"})
     async with web_node([A, B], entities=[entity]) as node:
@@ -249,10 +284,10 @@ async def test_samples_are_spread_over_the_range():
             return [(sample["block"], sample["value"]) for sample in found["samples"]]
 
         assert await sampled("start=0") == []
-        await commit(node.db, 0)
+        await commit(node.db, 2)
         for number in range(10, 101, 10):
             await commit(node.db, number, (0, "add", "k", 1))
-        assert await sampled("start=0&limit=5") == [(0, None), (20, "2"), (50, "5"), (70, "7"), (100, "10")]
+        assert await sampled("start=0&limit=5") == [(2, None), (20, "2"), (50, "5"), (70, "7"), (100, "10")]
         assert await sampled("start=15&stop=31") == [(10, "1"), (20, "2"), (30, "3")]
         assert await sampled("start=0&limit=1") == [(100, "10")]
         assert await sampled("start=101") == []

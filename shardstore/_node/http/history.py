@@ -40,7 +40,8 @@ async def samples(served: Running, query: Query) -> Response:
         raise no_history(store.name, "samples")
     head, found = db.head, Items(limit)
     last = -1 if head is None else head.number if stop is None else min(head.number, stop - 1)
-    for number in _spread(start, last, limit):
+    first = start if head is None else max(start, served.engine.published.chain.first_number)
+    for number in _spread(first, last, limit):
         async with db.view(number) as view:
             assert view.clock is not None
             if not found.listed or found.listed[-1]["block"] != view.clock.number:  # numbers may have gaps

@@ -43,13 +43,13 @@ def next_query(query: Mapping[str, str], bounds: Bounds, last: str, following: s
     if len(plain) <= _PLAIN_CHARACTERS_MAX:
         return plain
     # Percent-encoding triples a key. So cut it to what tells the two apart, and spell a shared start once.
-    moved[side] = edge = edge[: _shared_length(last, following) + 1]
-    lengths = [(text, _shared_length(edge, text or "")) for text in moved.values()]
+    moved[side] = edge = edge[: shared_length(last, following) + 1]
+    lengths = [(text, shared_length(edge, text or "")) for text in moved.values()]
     rests = [None if text is None else (length, text[length:]) for text, length in lengths]
     page = base64.urlsafe_b64encode(zlib.compress(msgpack.packb([edge, *rests])))
     return urlencode(others | {"page": page.decode().rstrip("=")})
 
 
-def _shared_length(one: str, other: str) -> int:
+def shared_length(one: str, other: str) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -17,15 +17,16 @@ from shardstore._model.entities.layout import EntityLayout, Part
 from shardstore._model.entities.pattern import RowKey
 from shardstore._node.http.answers import Items, answer
 from shardstore._node.http.catalog import layout_named
-from shardstore._node.http.paging import Bounds, next_query, scan_bounds
+from shardstore._node.http.paging import Bounds, next_query, scan_bounds, shared_length
 from shardstore._node.http.query import Query
 from shardstore._node.http.spellings import Spellings
 from shardstore._node.http.walking import Walk
 
 KEYS_OF_A_PAGE_MAX = 5000  # that it looks at, so that a pattern which matches few keys holds nobody up
-_KEYS_OF_A_ROUND = 128
+_KEYS_OF_THE_FIRST_ROUND = 8  # rounds then grow, since a few large values may fill the page
+_KEYS_OF_A_ROUND_MAX = 128
 
-_Cells = dict[tuple[Part, RowKey], tuple[str, Any]]  # the key that fills each, and its value
+_Cells = dict[Part, tuple[str, Any]]  # of a row: the key that fills each, and its value
 
 
 class _Visit(NamedTuple):
@@ -40,17 +41,23 @@ async def rows(served: Running, query: Query) -> Response:
     found, last, following = Items(query.limit()), "", None
     async with Database(served.engine).view(query.number("block")) as view:
         reader, looked_at = _RowReader(view, layout, bounds, query.flag("reverse")), 0
-        while following is None and (visits := await reader.visits(min(found.room + 1, _KEYS_OF_A_ROUND))):
-            values = await reader.values(visits)
+        while following is None and (visits := await reader.visits(_keys_of_a_round(found, looked_at))):
+            await reader.read(visits)
             for visit in visits:
-                row = reader.row_that_starts_at(visit, values)
+                row = reader.row_that_starts_at(visit)
                 if (row is not None and found.is_full) or looked_at >= KEYS_OF_A_PAGE_MAX:
-                    following = f"{query.path}?{next_query(query.given, bounds, last, visit.key)}"
+                    # Not the key itself: its row may gain an earlier one before the next page is asked for.
+                    edge = visit.key[: shared_length(last, visit.key) + 1]
+                    following = f"{query.path}?{next_query(query.given, bounds, last, edge)}"
                     break
                 last, looked_at = visit.key, looked_at + 1
                 if row is not None:
                     found.add(row)
     return answer(view, rows=found.listed, next=following)
+
+
+def _keys_of_a_round(found: Items, looked_at: int) -> int:
+    return min(found.room + 1, max(2 * looked_at, _KEYS_OF_THE_FIRST_ROUND), _KEYS_OF_A_ROUND_MAX)
 
 
 class _RowReader:
@@ -68,6 +75,12 @@ class _RowReader:
         self._spellings = Spellings(layout.pattern, [view[one] for one in layout.stores], self._closed)
         self._stem_segments = len(layout.pattern.segments)
         self._segments_max = self._stem_segments + max(_ending(part).count(":") for part in layout.parts)
+        self._parts = {
+            store.name: {_ending(part): part for part in layout.parts if part.store.name == store.name}
+            for store in layout.stores
+        }
+        self._first_keys: dict[RowKey, str] = {}
+        self._cells: dict[RowKey, _Cells] = {}  # of the rows that are read, and not yet given
 
     async def visits(self, count: int) -> list[_Visit]:
         visits: list[_Visit] = []
@@ -86,30 +99,31 @@ class _RowReader:
             visits.append(self._visit(key, holders))
         return visits
 
-    async def values(self, visits: Sequence[_Visit]) -> _Cells:
-        """Of the rows that were visited."""
-        visited = {visit.row for visit in visits if visit.row is not None}
-        stems = {stem: row for row in visited for stem in await self._spellings.stems_of(row)}
-        values: _Cells = {}
-        for part in self._layout.parts if stems else ():
-            keys = [stem + _ending(part) for stem in stems]
-            read = await self._view[part.store].get_many(keys, closed=self._closed)
-            for key, row, value in zip(keys, stems.values(), read, strict=True):
-                if value is not None and values.setdefault((part, row), (key, value))[0] != key:
-                    raise self._layout.shared_cell(part, [key], values[part, row][0])
-        return values
+    async def read(self, visits: Sequence[_Visit]) -> None:
+        """The rows that are visited for the first time."""
+        new = {visit.row for visit in visits if visit.row is not None and visit.row not in self._first_keys}
+        stems = {stem: row for row in new for stem in await self._spellings.stems_of(row)}
+        cells: dict[RowKey, _Cells] = {row: {} for row in new}
+        for store, parts in self._parts.items() if new else ():
+            wanted = [(stem + end, part, row) for stem, row in stems.items() for end, part in parts.items()]
+            values = await self._view[store].get_many([key for key, _, _ in wanted], closed=self._closed)
+            for (key, part, row), value in zip(wanted, values, strict=True):
+                if value is not None and cells[row].setdefault(part, (key, value))[0] != key:
+                    raise self._layout.shared_cell(part, [key], cells[row][part][0])
+        for row, own in cells.items():
+            self._first_keys[row] = self._first(
+                key for key, _ in own.values() if key.startswith(self._prefix)
+            )
+        self._cells |= cells
 
-    def row_that_starts_at(self, visit: _Visit, values: _Cells) -> dict[str, Any] | None:
-        if visit.row is None:
+    def row_that_starts_at(self, visit: _Visit) -> dict[str, Any] | None:
+        if visit.row is None or visit.key != self._first_keys[visit.row]:
             return None
         layout = self._layout
-        present = {part: values[part, visit.row] for part in layout.parts if (part, visit.row) in values}
-        if visit.key != self._first(key for key, _ in present.values() if key.startswith(self._prefix)):
-            return None
         row: dict[str, Any] = dict.fromkeys(column.name for column in layout.columns)
         for column, (cell,) in zip(layout.leading_columns, layout.leading_cells([visit.row]), strict=True):
             row[column.name] = cell
-        for part, (_, value) in present.items():
+        for part, (_, value) in self._cells.pop(visit.row).items():
             for column in part.columns:
                 (cell,) = column.cells([value])
                 row[column.name] = json_field(column.type, cell)
@@ -117,8 +131,8 @@ class _RowReader:
 
     def _visit(self, key: str, holders: list[str]) -> _Visit:
         stem = ":".join(key.split(":", self._stem_segments)[: self._stem_segments])
-        for part in self._layout.parts:
-            if part.store.name in holders and key == stem + _ending(part):
+        for store in holders:
+            if part := self._parts[store].get(key[len(stem) :]):
                 _, matched = self._layout.matches(part, [key])
                 return _Visit(key, matched[0] if matched else None)
         return _Visit(key)
