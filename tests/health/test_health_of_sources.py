@@ -213,7 +213,7 @@ from shardstore import Clock, UnavailableError
 
 async def own(locations, history):
     if (HERE / "down").exists():
-        raise UnavailableError("https://user:s3cretApiKey@provider.example/s3cretApiKey is down")
+        raise UnavailableError("wss://user:s3cretApiKey@provider.example/s3cretApiKey is down")
     for number in range(1, 2000):
         yield Clock(number), []
         await asyncio.sleep(0.05)  # the block time
@@ -237,7 +237,7 @@ async def test_a_source_of_ones_own_is_ready_once_the_run_waits_for_it(tmp_path)
         (tmp_path / name).touch()
     async with indexing(tmp_path, "", PIPELINE + OWN, stall_seconds=1) as node:
         assert await node.unready("paused by an error") == "failing"
-        await node.status(lambda status: "https://provider.example is down" in str(status["reasons"]))
+        await node.status(lambda status: "wss://provider.example is down" in str(status["reasons"]))
         (tmp_path / "down").unlink()
         await node.at(2)
         assert await node.unready("has more blocks waiting") == "catching_up"
