@@ -128,6 +128,20 @@ async def test_chain_text_stays_text_and_numbers_stay_exact(page):
         await expect(markup).to_have_count(0)
 
 
+async def test_rows_with_integer_keys_say_that_their_order_is_that_of_text(page):
+    entities = [
+        Entity("name", "t:{name}", columns={"n": "counts"}),
+        Entity("tick", "t:{tick:int}", columns={"n": "counts"}),
+    ]
+    async with web_node([COUNTS], entities=entities) as node:
+        await commit(node.db, 1, (0, "add_many", ["t:9", "t:10"], 1))
+        for name, notes in [("name", []), ("tick", [re.compile("as text, so 10 comes before 9")])]:
+            await page.goto(f"{node.url}/#/entities?entity={name}")
+            await expect(page.locator("th")).to_have_text([name, "n"])
+            await expect(page.locator("td:first-child")).to_have_text(["10", "9"])
+            await expect(page.locator(".entity .caption")).to_have_text(notes)
+
+
 async def test_a_windowed_key_over_its_periods(page):
     volumes = Store("volumes", "add", windows=[HOUR], keep_closed=True)
     candles = Store("candles", "set", "record", windows=[HOUR], keep_closed=True)

@@ -121,3 +121,27 @@ async def test_a_large_graph_with_progress_and_stale_stores(page, tmp_path):
         await page.keyboard.press("Enter")
         await expect(page.get_by_role("combobox", name="Store")).to_have_value(last["name"])
         await page.goto("about:blank")
+
+
+ENDLESS = """
+import asyncio, itertools
+from shardstore import Clock, Pipeline
+
+async def source(locations, history):
+    for number in itertools.count(1):
+        yield Clock(number), []
+
+pipeline = Pipeline(source=source)
+
+@pipeline.store("add")
+async def slow(clock, out):
+    await asyncio.sleep(0.05)
+"""
+
+
+async def test_catching_up_without_a_target_says_why_it_is_not_ready(page, tmp_path):
+    (tmp_path / "endless.py").write_text(ENDLESS)
+    async with web_node([], pipeline=str(tmp_path / "endless.py")) as node:
+        await page.goto(node.url)
+        await expect(page.locator(".banner")).to_contain_text("has more blocks waiting")
+        await page.goto("about:blank")

@@ -33,6 +33,8 @@ export function entities({ entity: name, filter = "", reverse }) {
       orderToggle(asked.reverse),
     ),
     whenLoaded(state, (data) => rows(entity, data, filter)),
+    entity.columns.some((column) => column.is_key && isNumberType(column.type)) &&
+      html("p.caption", "Rows are in the order of their keys as text, so 10 comes before 9."),
     pager(asked, state.data, (data) => `${counted(data.rows.length, "row")} at block ${count(data.block)}`),
   );
 }

@@ -23,7 +23,7 @@ export function history(store, key) {
   });
   const draw = ({ versions, start, head, note }) => {
     if (!versions.length)
-      return empty("No block has changed this key", "Its history starts when a block writes it.");
+      return empty("No changes of this key", "No block has written it since the store began its history.");
     const points = versions.map(({ block, timestamp, value }) => ({
       x: Math.max(Number(block), start),
       value,

@@ -22,8 +22,9 @@ export function overview() {
   ];
 }
 
-function trouble({ ready, state, reasons }) {
-  if (ready || !reasons.length || state === "catching_up") return null; // which the progress bar tells
+function trouble({ ready, state, reasons, share_done: share }) {
+  if (ready || !reasons.length) return null;
+  if (state === "catching_up" && share !== null) return null; // which the progress bar tells
   const lines = reasons.map((reason) => html("div", sentence(reason)));
   return html(
     "div.banner",
