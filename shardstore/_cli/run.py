@@ -208,14 +208,7 @@ async def _rebuild(
         plan, options.state, workers, options.memory_bytes, attendant.attending, partial(archiving, sinks)
     )
     async with attendant.rebuilding(rebuild, options.state):
-        built = await rebuild.carry_out_unless(interruption.stopping)
-    if built and options.deltas is not None:
-        say(
-            f"warning: the earlier deltas in {options.deltas} lack the rebuilt history of "
-            f"{', '.join(built)}. Export those stores, and go on from that.",
-            err=True,
-        )
-    return built is not None
+        return await rebuild.carry_out_unless(interruption.stopping) is not None
 
 
 def _warn_of_old_blocks(db: Database, last_skipped: int | None) -> None:

@@ -372,7 +372,7 @@ def test_run_rebuilds_with_workers_and_then_goes_on(tmp_path):
     run(1, 5, "--rebuild")
     done = run(3, 8, "--rebuild", "--workers", 1)
     assert "3 blocks applied, 5 skipped" in done.stdout
-    assert "the earlier deltas in deltas lack the rebuilt history of logs" in done.stderr
+    assert done.stderr.count("the earlier deltas may lack the history of rebuilt stores") == 1
     with shardstore.read(tmp_path / "state") as state:
         assert (state["logs"].get("k"), state["blocks"].get("k")) == (96, 8)
     assert "Add --state" in refused("run", "indexer.py", "logs.jsonl", "--rebuild", cwd=tmp_path)

@@ -52,6 +52,7 @@ class DeltasFile(DeltaLines):
         elif not self._size():
             self._bookmark = found
             self._warn_of_late_start(found.block)
+        self._follow_rebuild()
 
     async def skip_to(self, position: str | None, view: View, is_own: bool) -> None:
         self._unconfirmed = None
@@ -60,6 +61,8 @@ class DeltasFile(DeltaLines):
         elif position is None and not self._size():
             self._warn_of_late_start(view.clock.number)
         else:
+            if position is None and "graft" in self._db._notes:
+                self._warn_of_rebuild()
             await self._resume_by_content(view)
         self._move_to(view)
 

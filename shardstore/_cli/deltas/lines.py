@@ -20,6 +20,12 @@ def line_chunks(events: Sequence[Commit | Undo], form: DeltaForm) -> Iterator[st
     return chunked(chain.from_iterable(delta_lines(event, form, as_json=True) for event in events))
 
 
+def _is_later(position: str, other: str) -> bool:
+    """Both are of one folder, whose events are numbered on through openings and rebuilds."""
+    seq, other_seq = (text.rpartition("-")[2] for text in (position, other))
+    return (len(seq), seq) > (len(other_seq), other_seq)
+
+
 class DeltaLines(Output):
     def __init__(self, name: str, db: Database, form: DeltaForm) -> None:
         self.place = name
@@ -56,6 +62,23 @@ class DeltaLines(Output):
 
     def _move_to(self, place: Commit | Undo | View) -> None:
         self._bookmark = Bookmark(place.position, None if place.clock is None else place.clock.number)
+
+    def _follow_rebuild(self) -> None:
+        """Whoever ran it. The bookmark then moves past it, so the warning comes once."""
+        graft, bookmark = self._db._notes.get("graft"), self._bookmark
+        if not (graft and bookmark) or _is_later(bookmark.position, graft[0]):
+            return
+        if bookmark.block is not None:
+            self._warn_of_rebuild()
+        if bookmark.position == graft[0]:
+            self._bookmark = bookmark._replace(position=graft[1])
+
+    def _warn_of_rebuild(self) -> None:
+        log.warning(
+            "the earlier deltas may lack the history of rebuilt stores. Export those, and go on from that",
+            deltas=self.place,
+            rebuilt_stores=list(self._db._notes.get("builds", ())),
+        )
 
     def _warn_of_gap(self, after_block: int | None, view: View) -> None:
         log.warning(

@@ -31,6 +31,7 @@ class DeltasStream(DeltaLines):
                 deltas=self.place,
                 after_block=self._bookmark.block,
             )
+        self._follow_rebuild()
 
     async def skip_to(self, position: str | None, view: View, is_own: bool) -> None:
         if self._bookmark is not None and view.clock is not None:
