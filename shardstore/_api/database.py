@@ -51,6 +51,10 @@ class Database(Tables):
         """For sinks, which do not know the engine."""
         return self._engine.notes
 
+    @property
+    def _undo_blocks(self) -> int:
+        return self._engine.queue.undo_blocks
+
     def block(self, clock: Clock, *, cursor: str | None = None, wait: bool = True) -> Block:
         """A block to enter with `async with`. Entering checks that it follows the last one submitted.
 

@@ -42,6 +42,13 @@ class Mark(NamedTuple):
     timestamp: int | None
     keep_closed: bool
 
+    @property
+    def clock(self) -> Clock | None:
+        return None if self.block is None else Clock(self.block, timestamp=self.timestamp)
+
+    def is_at(self, head: Clock | None) -> bool:
+        return head is not None and (self.block, self.timestamp) == (head.number, head.timestamp)
+
 
 class Entry(NamedTuple):
     """An entity's `policy` is "entity", and its `value_type` a hash of all that decides its rows."""
@@ -117,7 +124,14 @@ class Catalog:
             marks.append(mark)
         return marks
 
-    async def move(self, tables: Sequence[Listed], position: str, clock: Clock | None) -> None:
+    async def mark_of(self, table: str) -> Mark:
+        columns = "position, block_number, block_time, keep_closed"
+        (row,) = await self._connection.run(
+            f"SELECT {columns} FROM {self._tables} WHERE table_name = $1", table
+        )
+        return Mark(row[0], row[1], row[2], bool(row[3]))
+
+    async def move(self, tables: Sequence[Listed], position: str | None, clock: Clock | None) -> None:
         number, timestamp, block_id = (clock.number, clock.timestamp, clock.id) if clock else (None,) * 3
         await self._connection.change_again(
             f"UPDATE {self._tables} SET position = $1, block_number = $2, block_time = $3, block_id = $4"

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from shardstore import StateError, Store
+from shardstore import Database, StateError, Store
 from shardstore._model.entities.layout import EntityLayout
 from shardstore.sinks._catalog import Catalog, Entry
 from shardstore.sinks._connection import Connection, quoted
@@ -17,6 +17,8 @@ from shardstore.sinks._staging import Staging
 from shardstore.sinks._table import LIVE, SinkTable
 
 ENTITY_POLICY = "entity"
+
+_ALL_ROWS = "1 = 1"
 
 
 class Wanted(NamedTuple):
@@ -30,11 +32,9 @@ class Wanted(NamedTuple):
 
 
 class Preparation:
-    """It runs in one transaction. `notes` are the folder's, and tell of its rebuilds."""
+    """It runs in one transaction. The notes of `db` tell of its rebuilds."""
 
-    def __init__(
-        self, connection: Connection, catalog: Catalog, wanted: Wanted, notes: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, connection: Connection, catalog: Catalog, wanted: Wanted, db: Database) -> None:
         self.retyped: list[str] = []  # the tables that were dropped for a store of another kind
         self.rebuilt: list[str] = []  # those that were emptied, since a store of theirs was rebuilt
         self.outdated: list[str] = []  # those that keep closed rows from before a rebuild
@@ -42,8 +42,9 @@ class Preparation:
         self._connection = connection
         self._catalog = catalog
         self._wanted = wanted
-        self._builds: Mapping[str, str] = notes.get("builds", {})
-        self._coverage: Mapping[str, Mapping[str, Any]] = notes.get("coverage", {})
+        self._db = db
+        self._builds: Mapping[str, str] = db._notes.get("builds", {})
+        self._coverage: Mapping[str, Mapping[str, Any]] = db._notes.get("coverage", {})
         self._staging = Staging(connection, wanted.prefix)
 
     async def tables(self) -> list[SinkTable | EntityTable]:
@@ -103,7 +104,7 @@ class Preparation:
         if archives and (entry is None or is_rebuilt):
             staged = await self._staging.finished(store, self._coverage.get(store.name, {}).get("position"))
         if entry is not None and is_rebuilt and had_archive and archives:
-            spared = await self._irreplaceable(name, store, staged is not None, was_backed)
+            spared = await self._irreplaceable(name, store, staged, was_backed)
             if spared:
                 self._protect_archive(entry, change, same_types)
         goes_on = entry is not None and same_types and not is_rebuilt
@@ -127,27 +128,38 @@ class Preparation:
             if entry is not None:
                 await self._connection.run(f"DROP TABLE {self._reference(name)}")
             await self._connection.create(table.shape)
+        former = await self._catalog.mark_of(name) if spared == _ALL_ROWS else None
         await self._catalog.enter(store.name, Entry(name, store.policy, store.value_type, int(archives)))
+        if former:  # the refill must know which blocks these rows have missed
+            await self._catalog.move([table], None, former.clock)
         if staged:
             await self._staging.move(staged, table, self._catalog)
         return table
 
     async def _irreplaceable(
-        self, table: str, store: Store[Any], is_staged: bool, was_backed: bool
+        self, table: str, store: Store[Any], staged: SinkTable | None, was_backed: bool
     ) -> str | None:
         """The rows to spare, in SQL, if a rebuilt store's table has closed ones that are nowhere else."""
         coverage, closed = self._coverage.get(store.name, {}), f"closed_at != {LIVE}"
-        spared = "1 = 1"  # the open rows too, as their windows may have closed since
-        if is_staged or (store.keep_closed and coverage.get("keep_closed")):
+        spared = _ALL_ROWS  # the open ones too, as their windows may have closed since
+        if staged or (store.keep_closed and coverage.get("keep_closed")):
             if was_backed:
                 return None
             if coverage["first_block"] is not None:
-                closed += f" AND closed_at <= {int(coverage['first_block'])}"
+                first, last = int(coverage["first_block"]), await self._last_covered(table, staged)
+                closed += f" AND (closed_at <= {first} OR closed_at > {last})"
             spared = closed
         if not await self._connection.run(f"SELECT 1 FROM {self._reference(table)} WHERE {closed} LIMIT 1"):
             return None
         self.outdated.append(table)
         return spared
+
+    async def _last_covered(self, table: str, staged: SinkTable | None) -> int:
+        """Rows that closed after this block are from an earlier state, which had come further."""
+        head = (await self._staging.mark_of(staged)).clock if staged else self._db.head
+        last, reached = head.number if head else 0, (await self._catalog.mark_of(table)).block or 0
+        # The rebuild may have undone orphans that the table still has.
+        return reached if 0 < reached - last <= self._db._undo_blocks else last
 
     def _protect_archive(self, entry: Entry, change: str, same_types: bool) -> None:
         """Closed windows may be nowhere else, so their loss could not be made good."""

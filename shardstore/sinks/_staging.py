@@ -8,8 +8,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from shardstore import Clock, Store
-from shardstore.sinks._catalog import Catalog
+from shardstore import Store
+from shardstore.sinks._catalog import Catalog, Mark
 from shardstore.sinks._connection import Connection, listed
 from shardstore.sinks._encoding import escaped
 from shardstore.sinks._table import SinkTable
@@ -31,19 +31,19 @@ class Staging:
         """The store's table, if it has followed the rebuild that ended at `position`."""
         if position is None or (table := await self._table(store)) is None:
             return None
-        (mark,) = await self._catalog.marks([table])
-        return table if mark.position == position else None
+        return table if (await self.mark_of(table)).position == position else None
+
+    async def mark_of(self, staged: SinkTable) -> Mark:
+        return await self._catalog.mark_of(staged.name)
 
     async def move(self, staged: SinkTable, table: SinkTable, catalog: Catalog) -> None:
         """`table` takes the rows and the position. `catalog` lists it."""
-        (mark,) = await self._catalog.marks([staged])
+        mark = await self.mark_of(staged)
         columns, reference = listed(table.shape.columns), self._connection.reference
         await self._connection.run(
             f"INSERT INTO {reference(table.name)} ({columns}) SELECT {columns} FROM {reference(staged.name)}"
         )
-        assert mark.position is not None
-        clock = None if mark.block is None else Clock(mark.block, timestamp=mark.timestamp)
-        await catalog.move([table], mark.position, clock)
+        await catalog.move([table], mark.position, mark.clock)
         await self.discard([table.store])
 
     async def discard(self, stores: Sequence[Store[Any]]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from shardstore import Clock, Store, View
 from shardstore._model.window import period_id
+from shardstore.sinks._catalog import Mark
 from shardstore.sinks._changes import Changes, Closed, Restored
 from shardstore.sinks._connection import BATCH_ROWS_MAX, Cells, Connection, Shape, bounded
 from shardstore.sinks._encoding import KEY_COLUMNS, encoder_of, escaped, indexed_key, key_bounds, key_cells
@@ -73,15 +74,17 @@ class SinkTable:
         created = filter(keys.created.__contains__, keys.values)
         await self._insert(self._batches(created, keys.values, {}, keys.read))
 
-    async def refill(self, view: View, keep_closed: bool) -> None:
+    async def refill(self, view: View, mark: Mark) -> None:
         """Events were missed, so the archive is judged by the view's clock: closes and undos alike."""
         if self._is_backed:
             await self._connection.run(f"DELETE FROM {self._reference}")
             return await self._fill(view)
         head = view.clock.number if view.clock else 0
-        periods = await self._periods(view.clock) if keep_closed and view.clock else []
+        periods = await self._periods(view.clock) if mark.keep_closed and view.clock else []
         for period, age, keep, is_live in periods:
             if is_live and age >= keep:
+                if mark.is_at(view.clock):
+                    await self._delete_still_open(view, period)
                 await self._keep_as_partial(period, max(head, LIVE + 1))
         await self._connection.run(f"DELETE FROM {self._reference} WHERE closed_at = {LIVE}")
         await self._fill(view)
@@ -118,6 +121,13 @@ class SinkTable:
                 if (number := period_id(text)) is not None
             ]
         return periods
+
+    async def _delete_still_open(self, view: View, period: Period) -> None:
+        """The head wrote these into a closed period, and the next block closes them."""
+        segment, number = period
+        async with aclosing(pages_of(view, self.store, f"{segment}:{number}", closed=False)) as pages:
+            async for page in pages:
+                await self._delete(list(page), f"closed_at = {LIVE}")
 
     async def _keep_as_partial(self, period: Period, block: int) -> None:
         await self._connection.run(

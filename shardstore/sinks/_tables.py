@@ -34,7 +34,7 @@ class SqlTables(Output):
         return self._connection.transaction()
 
     async def prepare(self) -> None:
-        preparation = Preparation(self._connection, self._catalog, self._wanted, self._db._notes)
+        preparation = Preparation(self._connection, self._catalog, self._wanted, self._db)
         self._tables = await preparation.tables()
         used = {store.name for table in self._tables for store in table.stores}
         self.stores = [store for store in self._db.stores if store.name in used]
@@ -46,8 +46,9 @@ class SqlTables(Output):
         if preparation.outdated:
             log.warning(
                 "the rebuild gave the sink no closed windows to replace some of its own, so those stay as "
-                "the earlier code made them. To renew them, change the store's version=, and rebuild from "
-                "their first block: with this sink and --keep-closed, or with keep_closed=True on the store",
+                "the earlier code made them. Any past the head are replaced as the run reaches them. To "
+                "renew the others, change the store's version=, and rebuild from their first block: with "
+                "this sink and --keep-closed, or with keep_closed=True on the store",
                 sink=self.place,
                 outdated_closed_windows=preparation.outdated,
             )
@@ -76,12 +77,16 @@ class SqlTables(Output):
 
     async def skip_to(self, position: str | None, view: View, is_own: bool) -> None:
         marks = self._at(position)
-        if position is not None:
-            self._log_refill(marks, view.clock, is_own or self._follows_rebuild)
+        behind = {
+            table: mark
+            for table, mark in marks.items()
+            if (position, mark.block) != (None, None)
+            and not (self._follows_rebuild and mark.is_at(view.clock))
+        }
+        if behind:
+            self._log_refill(behind, view.clock, is_own or self._follows_rebuild)
         for table, mark in marks.items():
-            await (
-                table.refill(view) if isinstance(table, EntityTable) else table.refill(view, mark.keep_closed)
-            )
+            await (table.refill(view) if isinstance(table, EntityTable) else table.refill(view, mark))
         await self._catalog.move(list(marks), view.position, view.clock)
 
     def taken_over(self, position: str | None) -> Exception:
@@ -110,8 +115,7 @@ class SqlTables(Output):
             for table, mark in marks.items()
             if mark.keep_closed and not table.stores[0].keep_closed
         ]
-        has_missed_nothing = self._follows_rebuild and head is not None and head.number == block
-        if archives and (head is not None or block is not None) and not has_missed_nothing:
+        if archives and (head is not None or block is not None):
             details["may_miss_closed_windows"] = archives
             report = log.warning
             text += ". Windows that closed meanwhile are missing or partial until the chain is indexed again"
