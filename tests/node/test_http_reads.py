@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+from contextlib import closing
 
 import pytest
 
@@ -11,6 +12,7 @@ from shardstore import Clock, Entity, Store, Window
 from shardstore._api.table import Table
 from shardstore._model.entities.rows import entity_rows
 from shardstore._node.http import answers, rows
+from shardstore._node.old_state import OldState
 from support.blocks import commit
 from support.web import web_node
 
@@ -308,6 +310,18 @@ async def test_a_limit_keeps_an_events_last_deltas_and_counts_the_rest():
                 if len(events) == 3:
                     break
         assert events == [(2, "cde"), (0, "f"), (3, "aed")]
+
+
+async def test_a_stream_of_a_state_that_is_replaced_says_so(tmp_path):
+    async with shardstore.open([A], tmp_path) as db:
+        await commit(db, 1)
+    async with web_node([A]) as node:
+        with closing(OldState(tmp_path)) as old:
+            node.hub.switch_to(await old.served())
+            async with node.web.stream("GET", "/v1/deltas") as stream:
+                old.close()
+                text = (await stream.aread()).decode()
+        assert "event: error" in text and "as after a rebuild. Connect again" in text
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import Any
 from starlette.responses import Response, StreamingResponse
 
 from shardstore._actors.startup import Running
+from shardstore._actors.status import closed
 from shardstore._api.database import Database
 from shardstore._api.deltas import Deltas
 from shardstore._api.events import Commit, Subscription, Undo
@@ -19,6 +20,7 @@ from shardstore._node.http.query import Query
 from shardstore.errors import ShardstoreError
 
 _KEEP_ALIVE_SECONDS = 15
+_REPLACED = "the state that this stream followed is closed, as after a rebuild. Connect again."
 
 _Group = tuple[Clock, Store[Any], Deltas[Any]]
 
@@ -54,7 +56,8 @@ async def _stream(events: Subscription, after: str, form: DeltaForm, limit: int 
             yield ": waiting\n\n"
             continue
         except ShardstoreError as error:
-            data = json.dumps({"error": type(error).__name__, "message": str(error)})
+            message = _REPLACED if error.args == closed().args else str(error)
+            data = json.dumps({"error": type(error).__name__, "message": message})
             yield f"event: error\ndata: {data}\n\n"
             return
         if event is None:
