@@ -132,6 +132,10 @@ class Store(Generic[V]):
         shape = shape_of(self)
         return None if shape is None else shape.record_type
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A store that 0.1 pickled lacks these two.
+        vars(self).update({"keep_closed": False, "keep_history": False} | state)
+
     def __eq__(self, other: object) -> bool:
         return self._identity() == other._identity() if isinstance(other, Store) else NotImplemented
 

@@ -55,7 +55,9 @@ class Event:
     def __getstate__(self) -> tuple[Declaration, frozenset[int]]:
         return self._declaration, self._known_topic_counts
 
-    def __setstate__(self, state: tuple[Declaration, frozenset[int]]) -> None:
+    def __setstate__(self, state: tuple[Declaration, frozenset[int]] | dict[str, Any]) -> None:
+        if isinstance(state, dict):  # as 0.1 pickled it
+            state = state["_declaration"], frozenset()
         self._declaration, self._known_topic_counts = state
         self._signature = self._declaration.signature
         from shardstore.evm._abi.codec import EventCodec

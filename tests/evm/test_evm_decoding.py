@@ -13,9 +13,10 @@ import pytest
 from eth_hash.auto import keccak
 from evm_exports import word
 
-from shardstore import evm
+from shardstore import Store, evm
 from shardstore.errors import InputError
 from shardstore.evm._function import Function
+from support.commands import python
 
 CONTRACT, ALICE, BOB = ("0x" + pair * 20 for pair in ("c0", "a1", "b2"))
 PARTIES = word(int(ALICE, 16)), word(int(BOB, 16))
@@ -255,3 +256,12 @@ def test_the_error_shows_how_to_pick_among_events_of_one_signature():
     found = [[one.args.popitem() for one in evm.Event(abi, name=name).decode(logs)] for name in offered]
     assert found == [[("value", 5)], [("value", 6)], [("wad", 5)], [("value", 7)], [("arg2", 8)]]
     assert evm.Event(abi, name="Transfer(address indexed, address indexed, uint indexed)").decode(logs[1:2])
+
+
+def test_an_event_and_a_store_that_the_release_pickled_still_load(release):
+    made = f"shardstore.evm.Event({TRANSFER!r}), shardstore.Store('s', 'add')"
+    code = f"import pickle, shardstore.evm; print(pickle.dumps([{made}]).hex())"
+    event, store = pickle.loads(bytes.fromhex(python("-c", code, PYTHONPATH=release).stdout))
+    log = emitted(event.signature, PARTIES, ["uint256"], [5])
+    assert [one.args for one in event.decode([log])] == [{"from": ALICE, "to": BOB, "value": 5}]
+    assert store == Store("s", "add")
