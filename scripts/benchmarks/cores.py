@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +25,7 @@ import shardstore
 from benchmarks import graphs, uniswap_node
 from benchmarks.harness import Bench, check, in_fresh_process, timed
 from benchmarks.servers import mock_node
-from shardstore import Clock, Commit, Pipeline, Undo
+from shardstore import Clock, Commit, Pipeline, Undo, sinks
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.workers.crew import Crew
 
@@ -70,7 +71,7 @@ async def _uniswap(url: str, count: int) -> Job:
     return Job(pipeline, [block async for block in source], url)
 
 
-async def _backfill(make: Maker, workers: int) -> Outcome:
+async def _backfill(make: Maker, workers: int, *, has_sink: bool = False) -> Outcome:
     pipeline, blocks, rpc = await make()
     gc.freeze()  # a real source does not hold all of its blocks
     of_workers, close = list[float](), Crew.close
@@ -80,10 +81,13 @@ async def _backfill(make: Maker, workers: int) -> Outcome:
         await close(crew)
 
     with tempfile.TemporaryDirectory() as folder, patch.object(Crew, "close", note_and_close):
-        async with shardstore.open(pipeline.stores, folder) as db:
+        async with shardstore.open(pipeline.stores, Path(folder, "state")) as db, AsyncExitStack() as stack:
+            entities = [one for one in pipeline.entities if one.name != "burn"]  # the mock node has none
+            opening = partial(sinks.open, f"sqlite:///{folder}/sink.db", db, entities=entities)
+            on_event = (await stack.enter_async_context(opening())).apply if has_sink else None
             before = time.process_time()
             with timed() as timing:
-                await pipeline.run(db, blocks, workers=workers, rpc=rpc)
+                await pipeline.run(db, blocks, workers=workers, rpc=rpc, on_event=on_event)
             return Outcome(timing.seconds, [time.process_time() - before, *of_workers], await db.digest())
 
 
@@ -129,15 +133,16 @@ def _median(outcomes: list[Outcome], figure: Callable[[Outcome], float] = lambda
     return statistics.median(map(figure, outcomes))
 
 
-def _dense(bench: Bench, title: str, make: Maker, count: int) -> None:
+def _dense(bench: Bench, title: str, make: Maker, count: int, *, has_sink: bool = False) -> None:
+    """A sink's rows are made in the parent, so the targets are for runs without one."""
     bench.heading(f"{title}: {count:,} blocks of {_DENSE} events, on disk")
-    outcomes = _in_turns(bench, partial(_backfill, make), (0, 2, 6))
+    outcomes = _in_turns(bench, partial(_backfill, make, has_sink=has_sink), (0, 2, 6))
     plain, plain_cpu = _median(outcomes[0]), _median(outcomes[0], lambda one: one.cpu_seconds[0])
     bench.report("no workers", plain / count * 1e3, "ms a block")
-    bench.report("2 workers", plain / _median(outcomes[2]), "times as fast", least=1.3)
+    bench.report("2 workers", plain / _median(outcomes[2]), "times as fast", least=None if has_sink else 1.3)
     bench.report("6 workers", plain / _median(outcomes[6]), "times as fast")
     for name, figure, most in [
-        ("the busiest process", max, 0.35),
+        ("the busiest process", max, None if has_sink else 0.35),
         ("the parent", lambda each: each[0], None),
         ("all", sum, None),
     ]:
@@ -149,6 +154,13 @@ def real_pipelines(bench: Bench) -> None:
     count = min(bench.sized(20_000, least=10), 5000)
     with mock_node(uniswap_node, count, _DENSE - 1) as url:
         _dense(bench, "The Uniswap V3 example", partial(_uniswap, url, count), count)
+        _dense(
+            bench,
+            "The same, with its entities in SQLite",
+            partial(_uniswap, url, count // 3),
+            count // 3,
+            has_sink=True,
+        )
     with tempfile.TemporaryDirectory() as folder:
         exchange = graphs.written(graphs.exchange(), Path(folder, "exchange.py"))
         _dense(bench, "An exchange of 20 stores", partial(_generated, exchange, _DENSE, count), count)
