@@ -2,7 +2,7 @@
 
 import sys
 import time
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -38,7 +38,9 @@ from shardstore._node.outputs import (
 from shardstore._pipeline.change.rebuilding import Rebuild
 from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.pipeline import Pipeline
+from shardstore._pipeline.runner import Run
 from shardstore._pipeline.source_plan import SourcePlan, needs_locations
+from shardstore._pipeline.sources import Source
 from shardstore.errors import InputError, UnavailableError
 
 _count = click.IntRange(0)
@@ -183,12 +185,9 @@ async def _run(
             result = await run.over(attended)
         if not interruption.signal:
             attendant.finished()
-        console = Console(stderr=options.deltas == "-", highlight=False)
-        await print_summary(console, db, result, time.perf_counter() - started)
+        await print_summary(_console(options), db, result, time.perf_counter() - started)
         if options.profile:
-            from shardstore._cli.profile_report import print_profile
-
-            print_profile(console, run, reads_files=isinstance(source, FileSource))
+            _print_profile(options, run, source)
         if not (result.applied or interruption.signal):
             _warn_of_old_blocks(db, run.last_skipped)
     return interruption.signal
@@ -204,11 +203,33 @@ async def _rebuild(
 ) -> bool:
     """Whether it came to its end."""
     assert options.state is not None
+    runs: list[tuple[Run, Source]] = []
+
+    def attending(db: Database, run: Run, source: Source) -> AbstractAsyncContextManager[Source]:
+        run.profile.is_exact = options.profile
+        runs.append((run, source))
+        return attendant.attending(db, run, source)
+
     rebuild = Rebuild(
-        plan, options.state, workers, options.memory_bytes, attendant.attending, partial(archiving, sinks)
+        plan, options.state, workers, options.memory_bytes, attending, partial(archiving, sinks)
     )
     async with attendant.rebuilding(rebuild, options.state):
-        return await rebuild.carry_out_unless(interruption.stopping) is not None
+        has_ended = await rebuild.carry_out_unless(interruption.stopping) is not None
+    if options.profile and runs:
+        _console(options).print("The rebuild's profile:")
+        _print_profile(options, *max(runs, key=lambda pair: pair[0].applied))  # the others follow reorgs
+        _console(options).print()
+    return has_ended
+
+
+def _console(options: _Options) -> Console:
+    return Console(stderr=options.deltas == "-", highlight=False)
+
+
+def _print_profile(options: _Options, run: Run, source: Source) -> None:
+    from shardstore._cli.profile_report import print_profile
+
+    print_profile(_console(options), run, reads_files=isinstance(source, FileSource))
 
 
 def _warn_of_old_blocks(db: Database, last_skipped: int | None) -> None:

@@ -96,12 +96,6 @@ def first_taking_chain(steps: list[Step]) -> Step | None:
     return next((step for step in steps if CHAIN in step.inputs), None)
 
 
-def without_chain(steps: list[Step]) -> list[Step]:
-    if first_taking_chain(steps) is None:
-        return steps
-    return [step for step in steps if CHAIN not in step.inputs]
-
-
 def overlapping(steps: list[Step]) -> set[str]:
     """The maps that take `chain` and depend on no store, and the maps that those need."""
     stateless = {*GIVEN, CHAIN}

@@ -152,8 +152,8 @@ class Pipeline:
         """Apply each `(Clock, events)` of `source`, and return when all is committed.
 
         Blocks that were applied before are skipped. On a fork with a known ancestor, the run undoes to it
-        and goes on. `workers`, a number of processes or an asynchronous Dask client, run the `def` modules
-        that depend on no store. `on_event` is awaited with each `Commit` and `Undo` once that is on disk.
+        and goes on. `workers`, a number of processes or an asynchronous Dask client, run the modules wherever
+        that is faster. `on_event` is awaited with each `Commit` and `Undo` once that is on disk.
         `rpc` is the URL of the node that answers `chain`, or several; by default it is the source's own.
 
         If a handler raises, every block before it is committed. If the run is cancelled, the blocks that

@@ -1,10 +1,8 @@
 """When workers are used, which modules they get, and how much of the state they hold."""
 
 import asyncio
-import importlib
 import os
 import re
-import sys
 import threading
 
 import pytest
@@ -12,7 +10,6 @@ import pytest
 import shardstore
 from shardstore import Clock, Pipeline
 from shardstore._api.database import engine_of
-from shardstore._pipeline.loading import load_pipeline
 from shardstore._pipeline.profile import Cost
 from shardstore._pipeline.workers import backlog, conveyor, crew, division, payoff, pools
 from shardstore._pipeline.workers.measuring import Measures
@@ -118,169 +115,6 @@ def test_a_line_that_loses_is_ended_and_not_tried_again_at_once(monkeypatch):
     assert runs_until_it_ends(0.125, 900, {}) == (8, True, set())  # or once the blocks have changed
 
 
-GLOBALS = """
-import os
-from shardstore import Pipeline
-
-class Settings:
-    step = 1
-
-pipeline, STEP, SETTINGS, CALLS, SKIP = Pipeline(), 1, Settings(), [], Settings()
-
-@pipeline.store("add")
-def counts(out):
-    out.add(0, "n", 1)
-
-@pipeline.store("set")
-async def assigned(counts, out):
-    out.set(0, "n", STEP * await counts.get_last("n"))
-
-@pipeline.store("add")
-def configured(out):
-    out.add(0, "n", SETTINGS.step)
-
-@pipeline.store("set")
-async def recording(clock, counts, out):
-    CALLS.append(clock.number)
-
-@pipeline.map
-async def marked(clock, counts):
-    return SKIP if clock.number > 20 else None
-
-@pipeline.store("add")
-def skipped(marked, out):
-    out.add(0, "n", int(marked is SKIP))
-"""
-
-
-async def test_handlers_that_a_worker_would_run_differently_stay_here(tmp_path, monkeypatch, caplog):
-    on_workers = make_eager(monkeypatch)
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "with_globals.py").write_text(GLOBALS)
-    module = importlib.import_module("with_globals")
-    del sys.modules["with_globals"]
-    monkeypatch.setitem(sys.modules, "with_globals", module)
-    module.STEP, module.SETTINGS.step, lock, pipeline = 2, 3, threading.Lock(), module.pipeline
-
-    @pipeline.store("add")
-    async def local(counts, out):
-        with lock:
-            out.add(0, "n", 1)
-
-    pipeline.store("add", name="after_local")(lambda local, out: out.add(0, "n", len(local.deltas)))
-    async with shardstore.open(pipeline.stores) as db:
-        await pipeline.run(db, [(Clock(number), None) for number in range(1, 101)], workers=2)
-        totals = [await db[name].get("n") for name in ("assigned", "configured", "skipped", "after_local")]
-    assert (totals, module.CALLS) == ([200, 300, 80, 100], list(range(1, 101)))
-    assert set(+on_workers) == {"counts", "marked", "skipped"}
-    named = set(re.findall(r"module=(\w+)", caplog.text))
-    assert named - {"marked"} == {"assigned", "configured", "recording", "local", "after_local"}
-
-
-IMPURE = """
-import asyncio, os
-from shardstore import Pipeline
-
-pipeline, FEES, RARE, QUEUE, STEP = Pipeline(), {"fee": 1}, [], asyncio.Queue(), 1
-
-class Fussy(Exception):
-    def __init__(self, one, other):
-        super().__init__(one + other)
-
-@pipeline.store("set")
-async def fee(out):
-    out.set(0, "n", FEES["fee"] * STEP)
-
-@pipeline.store("set")
-async def rare(clock, out):
-    clock.number % 50 or RARE.append(clock.number)
-    out.set(0, "n", len(RARE))
-
-@pipeline.store("set")
-async def queued(clock, out):
-    await QUEUE.put(clock.number)
-    out.set(0, "n", QUEUE.qsize())
-
-@pipeline.map
-def rows(clock):
-    return [3, 1, 2]
-
-@pipeline.store("set")
-async def sorting(rows, out):
-    rows.sort()
-
-@pipeline.store("set")
-async def least(rows, sorting, out):
-    out.set(0, "n", rows[0])
-
-@pipeline.store("add")
-async def counted(events, out):
-    out.add(0, "n", len(events))
-
-@pipeline.map
-async def fussy(clock):
-    return [Fussy(1, 2)] * (clock.number == 100)
-
-@pipeline.store("add")
-async def staying(fussy, out):
-    out.add(0, "n", len(fussy) + QUEUE.qsize())
-
-@pipeline.store("add")
-def crashing(clock, out):
-    assert clock.number != 103 or os._exit(1)
-
-@pipeline.store("add")
-def failing(clock, crashing, out):
-    assert clock.number != 102
-"""
-
-
-@pytest.mark.parametrize(
-    ("store", "total"),
-    [("fee", 7), ("fee", 5), ("rare", 4), ("queued", 200), ("least", 1), ("counted", 200), ("staying", 1)],
-)
-async def test_a_handler_that_is_not_quite_pure_gives_what_it_gives_here(
-    store, total, tmp_path, monkeypatch, caplog
-):
-    make_eager(monkeypatch)
-    (tmp_path / "impure.py").write_text(IMPURE)
-    pipeline = load_pipeline(str(tmp_path / "impure.py"))._part_for([store])
-    module = sys.modules[pipeline._steps()[0].module.function.__module__]
-
-    def source():
-        for number in range(1, 201):
-            if number == 150:
-                module.FEES.update(fee=7) if total == 7 else setattr(module, "STEP", 5)
-            yield Clock(number), [module.Fussy(1, 2) if number == 100 and store == "counted" else 0]
-
-    async with shardstore.open(pipeline.stores) as db:
-        await pipeline.run(db, source(), workers=3 if store == "least" else 1)
-        assert await db[store].get("n") == total
-    assert "cannot" in caplog.text
-
-
-async def test_a_crash_on_a_later_block_does_not_hide_the_first_error(tmp_path, monkeypatch):
-    make_eager(monkeypatch)
-    (tmp_path / "impure.py").write_text(IMPURE)
-    pipeline = load_pipeline(str(tmp_path / "impure.py"))._part_for(["failing"])
-    async with shardstore.open(pipeline.stores) as db:
-        with pytest.raises(AssertionError):
-            await pipeline.run(db, [(Clock(number), None) for number in range(1, 200)], workers=2)
-        assert db.head.number == 101
-
-
-async def test_a_result_that_is_known_by_identity_is_not_copied(tmp_path, monkeypatch, caplog):
-    make_eager(monkeypatch)
-    use_threads(monkeypatch)
-    (tmp_path / "by_identity.py").write_text(GLOBALS)
-    monkeypatch.syspath_prepend(tmp_path)
-    pipeline = importlib.import_module("by_identity").pipeline._part_for(["skipped"])
-    async with shardstore.open(pipeline.stores) as db:
-        await pipeline.run(db, [(Clock(number), None) for number in range(1, 101)], workers=3)
-        assert await db["skipped"].get("n") == 80
-    assert "by `is`" in caplog.text
-
-
 async def test_a_resumed_run_copies_what_it_reads_and_keeps_within_the_budget(tmp_path, monkeypatch):
     keys, budget = [f"holder:{number:06}" for number in range(60_000)], 1 << 20
     few = [(Clock(1 + at), keys[at % 7 * 5001 :][:3]) for at in range(60)]
@@ -361,7 +195,8 @@ def test_a_rebuild_uses_workers(tmp_path):
     project.write_text(PROJECT)
     cli("run", project, "--state", state)
     project.write_text(PROJECT + HEAVY.format("one", os.getpid()) + HEAVY.format("other", os.getpid()))
-    cli("run", project, "--state", state, "--rebuild", "--workers", 2)
+    printed = cli("run", project, "--state", state, "--rebuild", "--workers", 2, "--profile").stdout
+    assert re.search(r"The rebuild's profile:\n\nmodule .*\n(one|other) .* 2,000 +10,000 ", printed)
     with shardstore.read(state) as read:
         assert read["sums"].get("a") == 2000 * 2001
         assert read["one"].get("elsewhere") + read["other"].get("elsewhere") > 0

@@ -137,4 +137,4 @@ def test_most_of_the_workers_code_is_not_even_loaded():
     loaded = subprocess.run(
         [sys.executable, "-c", WAITING], capture_output=True, text=True, check=True
     ).stdout
-    assert set(loaded.split()) == {"standby", "lookout", "horizon", "prices", "likeness"}
+    assert set(loaded.split()) == {"standby", "lookout", "horizon", "prices"}

@@ -28,7 +28,7 @@ from shardstore._pipeline.evm_side import evm_side
 
 _DEPTH_MAX = 64
 _MISSING = object()
-_MAPPINGS = (dict, MappingProxyType, ChainMap, UserDict)
+MAPPINGS = (dict, MappingProxyType, ChainMap, UserDict)
 _SEQUENCES = (tuple, list, deque, UserList)
 _WRITTEN_OUT = (
     decimal.Decimal,
@@ -145,7 +145,7 @@ class Description:
             (one for one in (str, int, float, bytes, bytearray) if issubclass(kind, one)), None
         ):
             yield self._text(bytes(value) if scalar is bytearray else scalar.__getnewargs__(value)[0])  # type: ignore[union-attr]
-        elif issubclass(kind, _MAPPINGS):
+        elif issubclass(kind, MAPPINGS):
             yield "mapping" + (self._text(value.default_factory) if issubclass(kind, defaultdict) else "")
             yield from (f"{self._text(key)}:{self._text(item)}" for key, item in list(value.items()))
         elif issubclass(kind, _SEQUENCES):

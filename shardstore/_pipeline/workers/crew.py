@@ -5,7 +5,7 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Collection, Coroutine
 from contextlib import aclosing
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from shardstore._actors.engine import Engine
@@ -13,7 +13,7 @@ from shardstore._core.schema import Schema
 from shardstore._core.shards.group import PUBLISHED
 from shardstore._model.values.appended import value_size
 from shardstore._model.values.codec import pack
-from shardstore._pipeline.graph import Step
+from shardstore._pipeline.graph import CHAIN, Step, first_taking_chain, split_early
 from shardstore._pipeline.workers import shipping
 from shardstore._pipeline.workers.likeness import Likeness, unique_types_of
 from shardstore._pipeline.workers.messages import (
@@ -74,17 +74,13 @@ class Member:
 
 
 class Crew:
-    """`steps` are those that take no `chain`. Any that has no early likeness must leave its globals alone."""
+    """A module that takes `chain` stays in the parent. Those after it may go, if it runs ahead."""
 
     def __init__(
-        self,
-        pool: Pool,
-        steps: list[Step],
-        schemas: dict[str, Schema],
-        engine: Engine,
-        obstacles: Obstacles,
-        early_likenesses: dict[str, Likeness],
+        self, pool: Pool, steps: list[Step], schemas: dict[str, Schema], engine: Engine, obstacles: Obstacles
     ) -> None:
+        if first_taking_chain(steps) is not None:
+            steps = [step for step in steps if CHAIN not in step.inputs]
         self.pool = pool
         self.members: list[Member] = []  # as of the last muster
         self._steps, self._schemas, self._engine, self._obstacles = steps, schemas, engine, obstacles
@@ -95,42 +91,34 @@ class Crew:
         self._wanted = 0
         self._error: Exception | None = None
         self._load: Load | None = None
-        self._watched = frozenset(step.module.name for step in steps).difference(early_likenesses)
-        self._likenesses = dict(early_likenesses)
-
-    @cached_property
-    def wrapper(self) -> Wrapper:
-        return Wrapper(unique_types_of(self._all_likenesses().values()))
-
-    def _all_likenesses(self) -> dict[str, Likeness]:
-        for step in self._steps:
-            if step.module.name not in self._likenesses:
-                self._likenesses[step.module.name] = Likeness(step.module.function)
-        return self._likenesses
+        self._likenesses = {step.module.name: Likeness(step.module.function) for step in steps}
+        self.wrapper = Wrapper(unique_types_of(self._likenesses.values()))
 
     def may_run(self, modules: Collection[str]) -> bool:
         """Whether workers still give what these would give here."""
-        for name in self._watched.intersection(modules):
+        for name in modules:
             if self._likenesses[name].has_changed():
-                self._obstacles.keep_for_globals(name)
+                self._obstacles.keep_for_change(name)
         return self._obstacles.staying.keys().isdisjoint(modules)
 
     def load(self) -> Load:
         """Notes the modules that cannot be sent."""
         if self._load is None:
-            modules, homes, likenesses = {}, set[str](), self._all_likenesses()
+            modules, homes = {}, set[str]()
+            # A plain function of the events may name a library's decoder. Others use such objects for state.
+            late = {step.module.name for step in split_early(self._steps)[1]}
             for step in self._steps:
-                schema = self._schemas.get(step.module.name)
+                schema = self._schemas.get(name := step.module.name)
                 is_loose = schema is not None and self._engine.layout.schemas[schema.index].shape is None
-                if (name := step.module.name) in self._watched and (unseen := likenesses[name].unseen_types):
+                if name in late and (unseen := self._likenesses[name].unseen_types):
                     reason = (
                         f"it names a {min(kind.__name__ for kind in unseen)}, of which a worker has its own"
                     )
                     self._obstacles.keep(name, reason, "A handler must depend only on its parameters.")
                 elif (pickled := self._obstacles.pickled(step, schema, is_loose)) is not None:
-                    modules[step.module.name] = pickled
+                    modules[name] = pickled
                     homes |= homes_of(step, schema)
-            self._load = Load(shipping.source_files(homes), modules, self._watched)
+            self._load = Load(shipping.source_files(homes), modules)
         return self._load
 
     def least_busy(self) -> Member:

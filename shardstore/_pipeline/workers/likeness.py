@@ -4,7 +4,7 @@ A worker imports the handler's file anew, so it lacks whatever the program has a
 """
 
 import enum
-from collections import deque
+from collections import UserList, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from shardstore._pipeline.change.definitions import nested_codes
-from shardstore._pipeline.change.describing import Description
+from shardstore._pipeline.change.describing import MAPPINGS, Description
 from shardstore._pipeline.change.ownership import User, package_of
 
 # Packages whose objects hold nothing that a program would change for its handlers to see.
@@ -21,6 +21,7 @@ _STATELESS = {
     "builtins",
     "_collections",
     "_struct",
+    "dataclasses",
     "logging",
     "pathlib",
     "shardstore",
@@ -63,15 +64,15 @@ class Likeness(Description):
             return
         if kind.__eq__ is object.__eq__:
             self.unique_types.add(kind)
-        if issubclass(kind, dict):
+        if issubclass(kind, MAPPINGS):
             self._watch(lambda: [*value, *value.values()])
-        elif issubclass(kind, list | set | deque):
+        elif issubclass(kind, list | set | deque | bytearray | UserList):
             self._watch(partial(list, value))
         if self._user.owns(kind) or (kind.__module__, kind.__name__) in _NAMESPACES:
             yield self._text(object.__getstate__(value))
             slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
             self._watch(partial(_attributes, value, slots))
-        elif not parts and not callable(value) and package_of(kind.__module__) not in _STATELESS:
+        elif not parts and _may_have_state(value, kind):
             self.unseen_types.add(kind)
 
     def _function(self, function: FunctionType) -> Iterator[str]:
@@ -87,6 +88,11 @@ class Likeness(Description):
         yield from super()._class(kind)
         names = list(vars(kind))
         self._watch(lambda: [vars(kind).get(name) for name in names])
+
+
+def _may_have_state(value: object, kind: type) -> bool:
+    is_function = callable(value) and not hasattr(kind, "close")  # SQLite's connections can be called
+    return not is_function and package_of(kind.__module__) not in _STATELESS
 
 
 def _attributes(value: object, slots: list[str]) -> list[object]:

@@ -268,5 +268,7 @@ class Line:
         job = await self._place.apply(drawn._replace(ahead=ahead), None)
         self._take_waiting()
         if self._halted is not None and self._halted[0] is drawn and job is not None:
+            self._place.engine.backend.hurry(job)
+            await self._place.engine.outcome(job)  # it may yet fail here too, as on an overflow
             self._place.obstacles.learn(*self._halted[1:])
         self._idle_since = time.perf_counter()

@@ -17,14 +17,10 @@ Parcels = dict[str, bytes]  # as in `Ahead`
 
 
 class Load(NamedTuple):
-    """The first task. Each module is pickled with its store and that store's index.
-
-    Those that are `watched` must leave their globals unchanged.
-    """
+    """The first task. Each module is pickled with its store and that store's index."""
 
     files: dict[str, SourceFile]
     modules: dict[str, bytes]
-    watched: frozenset[str]
 
 
 class Loaded(NamedTuple):

@@ -9,6 +9,7 @@ from shardstore._pipeline.workers.messages import Halt, StageSpec
 from shardstore._system.log import logger
 
 _TOP_LEVEL = "Define it at the top level of a module other than __main__."
+_ON_IMPORT = "Set such globals on import, and leave them unchanged. For a cache, use functools.cache."
 
 
 class Obstacles:
@@ -35,7 +36,18 @@ class Obstacles:
 
     def keep_for_globals(self, name: str) -> None:
         reason = "its code, or a global that it names, is not as a worker finds it by importing its file"
-        self.keep(name, reason, "Set such globals on import, and leave them unchanged.")
+        self.keep(
+            name,
+            reason,
+            _ON_IMPORT,
+        )
+
+    def keep_for_change(self, name: str) -> None:
+        reason = (
+            "a global that it names has changed during the run. Unless a handler did that, blocks that were "
+            "waiting for workers saw the new value too early, and their results may be wrong"
+        )
+        self.keep(name, reason, _ON_IMPORT)
 
     def refuse(self, name: str, reason: str) -> None:
         if name not in self.unsendable:
@@ -46,7 +58,7 @@ class Obstacles:
                 else "a map's result cannot be sent, so it runs in one process with the modules that take it",
                 **({} if name == "events" else {"module": name}),
                 reason=reason,
-                remedy="Give plain data, or instances of top-level classes, and leave them unchanged.",
+                remedy="Give plain data without sets, or instances of top-level classes, and change neither.",
             )
 
     def learn(self, halt: Halt, stage: StageSpec) -> None:

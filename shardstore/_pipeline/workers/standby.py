@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 from shardstore._actors.engine import Engine
 from shardstore._core.schema import Schema
 from shardstore._model.sources import FileSource
-from shardstore._pipeline.graph import Step, split_early, without_chain
+from shardstore._pipeline.graph import Step
 from shardstore._pipeline.profile import Profile
 from shardstore._pipeline.sources import Apply, Drawn, Source, blocks_of
 from shardstore._pipeline.workers.horizon import Horizon
-from shardstore._pipeline.workers.likeness import Likeness
 from shardstore._pipeline.workers.lookout import Lookout
 
 if TYPE_CHECKING:
@@ -38,9 +37,6 @@ class Standby:
         self.sharing: Sharing | None = None
         self._steps, self._schemas, self._engine, self._workers = steps, schemas, engine, workers
         self._profile, self._apply, self._stop, self._may_bundle = profile, apply, stop, may_bundle
-        # A handler that reads no state may fill a cache as it runs, so it is described before that.
-        early = split_early(without_chain(steps))[0]
-        self._early_likenesses = {step.module.name: Likeness(step.module.function) for step in early}
         self._lookout = Lookout(profile, Horizon(engine.queue))
 
     def blocks_of(self, source: Source) -> AsyncGenerator[Drawn]:
@@ -75,9 +71,7 @@ class Standby:
 
         if self.sharing is None:
             engine, obstacles, pool = self._engine, Obstacles(), pool_of(self._workers)
-            crew = Crew(
-                pool, without_chain(self._steps), self._schemas, engine, obstacles, self._early_likenesses
-            )
+            crew = Crew(pool, self._steps, self._schemas, engine, obstacles)
             bundler = Bundler.of(engine) if self._may_bundle else None
             place = Workplace(engine, crew, obstacles, self._profile, self._apply, bundler)
             self.sharing = Sharing(place, self._steps, self._schemas, self._lookout, self._stop)

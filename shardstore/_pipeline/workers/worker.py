@@ -43,6 +43,7 @@ class Worker:
         self._steps: dict[str, Step] = {}
         self._schemas: dict[str, Schema] = {}
         self._stages: dict[int, Stage] = {}
+        self._likenesses: dict[str, Likeness] = {}
 
     def receive(self, frame: bytes) -> None:
         message = pickle.loads(frame)
@@ -74,12 +75,12 @@ class Worker:
     def _checked(self, done: Done, modules: tuple[str, ...]) -> Done:
         """What a handler does to a global here, it must do in the parent instead."""
         for name in modules:
-            if name in self._watched and self._watched[name].has_changed():
+            if self._likenesses[name].has_changed():
                 return done._replace(halt=Halt(0, "changed a global", name, ""))
         return done
 
     def _load(self, task: Load) -> Loaded:
-        loaded, likenesses = Loaded({}, {}), dict[str, Likeness]()
+        loaded, likenesses = Loaded({}, {}), self._likenesses
         with _importing:
             shipping.install(task.files)
             for name, pickled in task.modules.items():
@@ -94,7 +95,6 @@ class Worker:
                 except (Exception, SystemExit) as error:
                     loaded.failures[name] = f"{type(error).__name__}: {error}"
         self._wrapper = Wrapper(unique_types_of(likenesses.values()))
-        self._watched = {name: one for name, one in likenesses.items() if name in task.watched}
         return loaded
 
     def _ask(self, question: Question) -> Any:
