@@ -10,7 +10,7 @@ from eth_abi.exceptions import ABITypeError, DecodingError, EncodingError, Parse
 from eth_abi.grammar import TupleType, parse
 
 from shardstore import evm
-from shardstore.evm._abi.codec import _COMMON_TYPES, _is_elementary
+from shardstore.evm._abi.codec import _is_elementary
 
 CONTRACT = "0x" + "c0" * 20
 
@@ -159,5 +159,5 @@ def test_the_types_that_an_event_takes_are_those_of_eth_abi():
     ]
     sizes = ["", *map(str, range(265)), "08", "032", "8x1", "128x18", "128x81"]
     names = {base + size for base in bases for size in sizes}
-    assert {name for name in names if _is_elementary("A", name)} == set(filter(by_eth_abi, names))
-    assert names >= _COMMON_TYPES
+    sized_bools = {"bool" + size for size in sizes if size}  # which only eth-abi takes
+    assert set(filter(_is_elementary, names)) == set(filter(by_eth_abi, names)) - sized_bools
