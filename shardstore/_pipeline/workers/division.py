@@ -33,7 +33,7 @@ _NET_IN_LONG_RUNS = 0.6  # keys repeat more in a run of blocks than in the few t
 _APPLYING_OF_THE_REST = 0.85  # at most
 _BYTES_OF_A_WRITE = 100
 _PARENTS_WEIGHT = 1.3  # it also waits for the disk, serves readers, and holds up every stage when it is late
-_SEARCH_SECONDS_MAX = 0.08
+_SEARCH_SECONDS_MAX = 0.1
 _SEARCH_BLOCKS_MAX = 100
 
 Places = list[int]  # by module
@@ -157,32 +157,46 @@ class _Search:
         self._rest = max(0.0, measures.seconds - sum(self._seconds))  # the source, and applying
         all_writes = sum(measures.writes.values()) or 1
         self._spared_a_write = min(SPARED_BY_BUNDLING, _APPLYING_OF_THE_REST * self._rest / all_writes)
+        # On a fast machine, or with few keys, the listed price would make copies look too dear.
+        self._applying = APPLYING * self._spared_a_write / SPARED_BY_BUNDLING
+        self._known: dict[tuple[int, ...], float] = {}
 
     def least_for_parent(self) -> float:
         """Found without a search, since an even cut gives workers all that they can take."""
         return min(self.loads(places).parent for places in self._even_cuts())
 
     def best(self) -> Places:
-        """Climbs from each even cut, the best first, for as long as there is time."""
-        deadline = time.thread_time() + min(_SEARCH_SECONDS_MAX, _SEARCH_BLOCKS_MAX * self._measures.seconds)
-        starts = sorted((self._badness(places), places) for places in self._even_cuts())
-        return min(self._climbed(*start, deadline) for start in starts)[1]
+        """Climbs from each even cut and then from jolts to the best so far, for as long as there is time.
 
-    def _climbed(self, least: float, best: Places, deadline: float) -> tuple[float, Places]:
+        A jolt moves one heavy module whatever that costs, so that lighter ones can go the other way.
+        """
+        deadline = time.thread_time() + min(_SEARCH_SECONDS_MAX, _SEARCH_BLOCKS_MAX * self._measures.seconds)
+        starts = sorted(self._even_cuts(), key=self._badness)
+        best = min((self._climbed(start, deadline) for start in starts), key=self._badness)
+        for number in sorted(range(len(best)), key=lambda number: -self._seconds[number]):
+            for place in (best[number] + 1, best[number] - 1):
+                if time.thread_time() < deadline and SPREAD < place < self.parent:
+                    jolted = self._climbed(self._moved(best, number, place), deadline, held=number)
+                    best = min(best, jolted, key=self._badness)
+        return best
+
+    def _climbed(self, best: Places, deadline: float, held: int | None = None) -> Places:
         """Moves one module at a time, with those that must go along: to a place, or between two."""
         has_gained = True
         while has_gained:
             has_gained = False
             for number in range(len(best)):
                 if time.thread_time() > deadline:
-                    return least, best
+                    return best
                 last = max(set(best) - {self.parent}, default=SPREAD)
                 step = 1 if last + 1 == self.parent else 0.5
                 for place in {self.parent, *(at * step for at in range(int(last / step) + 2))}:
                     moved = self._moved(best, number, place)
-                    if moved != best and (badness := self._badness(moved)) < least:
-                        least, best, has_gained = badness, moved, True
-        return least, best
+                    if held is not None and moved[held] != best[held]:
+                        continue
+                    if self._badness(moved) < self._badness(best):
+                        best, has_gained = moved, True
+        return best
 
     def loads(self, places: Places) -> _Loads:
         graph, measures, parent = self._graph, self._measures, self.parent
@@ -203,14 +217,14 @@ class _Search:
                 if name in netted:
                     copied.add((name, place))
                     net = writes * measures.net_shares[name] * _NET_IN_LONG_RUNS
-                    loads[place] += writes * DEFLATING + net * (APPLYING + PACKING)
-                    loads[parent] += net * (APPLYING + UNPACKING) - writes * self._spared_a_write
+                    loads[place] += writes * DEFLATING + net * (self._applying + PACKING)
+                    loads[parent] += net * (self._applying + UNPACKING) - writes * self._spared_a_write
                     deflated += writes * DEFLATING
                     continue
                 loads[place] += writes * (PACKING + _BYTES_OF_A_WRITE * SENDING_A_BYTE)
                 loads[parent] += writes * (UNPACKING - PACKING + _BYTES_OF_A_WRITE * SENDING_A_BYTE)
         for name, place in copied:
-            loads[place] += measures.writes[name] * APPLYING
+            loads[place] += measures.writes[name] * self._applying
         self._add_parcels(loads, places, taken)
         for place in set(places) - {parent}:
             loads[place] += STAGE_FOR_ITS_WORKER
@@ -241,9 +255,12 @@ class _Search:
 
     def _badness(self, places: Places) -> float:
         """The smaller terms give the search a slope where the busiest process stays the same."""
-        worker, parent, total, norm = self.loads(places)
-        shared = total / self._cores
-        return max(worker, _PARENTS_WEIGHT * parent, shared) + 0.3 * (shared + parent) + 0.1 * norm
+        if (badness := self._known.get(key := tuple(places))) is None:
+            worker, parent, total, norm = self.loads(places)
+            shared = total / self._cores
+            busiest = max(worker, _PARENTS_WEIGHT * parent, shared)
+            badness = self._known[key] = busiest + 0.3 * (shared + parent) + 0.1 * norm
+        return badness
 
     def _even_cuts(self) -> Iterator[Places]:
         graph = self._graph
