@@ -11,7 +11,7 @@ import shardstore
 from shardstore import Clock, Pipeline
 from shardstore._api.database import engine_of
 from shardstore._pipeline.profile import Cost
-from shardstore._pipeline.workers import backlog, conveyor, crew, division, payoff, pools
+from shardstore._pipeline.workers import backlog, conveyor, crew, division, line, payoff, pools, prices
 from shardstore._pipeline.workers.measuring import Measures
 from shardstore._pipeline.workers.obstacles import Obstacles
 from shardstore._pipeline.workers.weighing import Weight
@@ -87,6 +87,30 @@ def test_modules_are_divided_by_their_cost():
     assert set().union(*(modules for modules, _ in staying)) == {"streaks"}
 
 
+def counters_of_their_own(*names):
+    pipeline = Pipeline()
+    for name in names:
+        pipeline.store("add", name=name)(lambda out: None)
+    return pipeline
+
+
+def test_two_modules_change_places_if_moving_either_alone_would_be_worse(monkeypatch):
+    monkeypatch.setattr(division, "_SEARCH_SECONDS_MAX", 60)
+    seconds = {"a": 5.0, "b": 4.0, "c": 3.0, "d": 3.0}
+    groups = divided(counters_of_their_own(*seconds), seconds, 2, rest=5, reading_own=set(seconds))
+    assert sorted(sum(map(seconds.get, modules)) for modules, _ in groups) == [7, 8]
+
+
+def test_a_copy_is_not_priced_above_what_the_parent_spends_on_the_same_writes():
+    steps = counters_of_their_own("a", "b")._steps()
+    obstacles, writes = Obstacles(), 1e-2 / prices.APPLYING
+    obstacles.reading_own = {"a", "b"}
+    seconds, each = dict.fromkeys("ab", 1e-2), dict.fromkeys("ab", writes)
+    measures = Measures(frozenset(), frozenset(), 0.024, 0.024, 0, seconds, each, {}, dict.fromkeys("ab", 0))
+    groups = division.divided(division.Graph(steps, frozenset(), obstacles), measures, 2, 8)
+    assert sorted(group.modules for group in groups) == [("a",), ("b",)]
+
+
 def test_there_is_nothing_to_divide_once_all_modules_are_done_ahead():
     steps = every_policy._steps()
     each = dict.fromkeys([step.module.name for step in steps], 0.0)
@@ -101,18 +125,38 @@ def test_a_line_that_loses_is_ended_and_not_tried_again_at_once(monkeypatch):
     )
     measures = Measures(frozenset(), frozenset(), 0.01, 0.01, 0, {"m": 0.01}, {"m": 9}, {}, {})
 
-    def runs_until_it_ends(seconds, writes, waits, cpu_seconds=0.01):
+    def runs_until_it_ends(seconds, writes, waits, cpu_seconds=0.01, done_ahead=0):
         account, obstacles, costs = payoff.Account(), Obstacles(), {"m": Cost(1, cpu_seconds=cpu_seconds)}
         judged = payoff.Payoff(account, measures, obstacles)
         for count in range(1, 10_000):
             now[0] += seconds
-            if not judged.goes_on(10, writes, waits, costs):
+            if not judged.goes_on(10, writes, waits, costs, {"m": done_ahead}):
                 return count, account.can_afford_a_line(), set(obstacles.too_cold)
 
     assert runs_until_it_ends(0.25, 90, {"s": 0.2, "t": 0.01}) == (4, False, {"s"})
+    assert runs_until_it_ends(0.25, 90, {}, done_ahead=100) == (11, False, set())  # a second is not lost
     assert runs_until_it_ends(0.25, 90, {}, cpu_seconds=0.03) == (120, True, set())  # the machine is slower
     assert runs_until_it_ends(0.0625, 90, {}) == (480, True, set())  # it is measured anew after 30 seconds
     assert runs_until_it_ends(0.125, 900, {}) == (8, True, set())  # or once the blocks have changed
+
+
+async def test_a_line_is_credited_with_what_its_first_stages_have_done_ahead(monkeypatch):
+    credited, goes_on, apply_blocks = [], payoff.Payoff.goes_on, line.Line._apply_blocks
+
+    async def apply_late(*given):
+        await asyncio.sleep(0.02)
+        return await apply_blocks(*given)
+
+    monkeypatch.setattr(line.Line, "_apply_blocks", apply_late)
+    make_eager(monkeypatch)
+    use_threads(monkeypatch)
+    monkeypatch.setattr(backlog, "RUN_BLOCKS_MAX", 4)
+    monkeypatch.setattr(
+        payoff.Payoff, "goes_on", lambda *given: credited.append(given[-1]) or goes_on(*given)
+    )
+    async with shardstore.open(sleepy.stores) as db:
+        await sleepy.run(db, [(Clock(number), 0) for number in range(100)], workers=2)
+    assert max(counts["first"] for counts in credited) >= 4 and not credited[-1]
 
 
 async def test_a_resumed_run_copies_what_it_reads_and_keeps_within_the_budget(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """Carries runs of blocks from stage to stage. Each run goes to a stage once those that it needs are done."""
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -76,6 +76,14 @@ class Conveyor:
 
     def is_finished(self, run: BlockRun) -> bool:
         return len(run.finished) == len(self._stages)
+
+    def done_ahead(self) -> Counter[str]:
+        """How many of the blocks on their way each module has done."""
+        counts = Counter[str]()
+        for run in self.runs:
+            for number in run.finished:
+                counts.update(dict.fromkeys(self._stages[number].spec.modules, len(run.blocks)))
+        return counts
 
     def dismantle(self) -> list[Drawn]:
         """Frees the copies, and returns the blocks that were on their way."""

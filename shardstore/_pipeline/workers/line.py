@@ -193,11 +193,11 @@ class Line:
             await self._changed.wait()
         elif self._place.crew.may_run(self._modules):
             self._fit_runs_to(run)
-            await self._apply_run(run)
+            await self._apply_run(run, self._conveyor)
         else:
             self._give_up()
 
-    async def _apply_run(self, run: BlockRun) -> None:
+    async def _apply_run(self, run: BlockRun, conveyor: Conveyor) -> None:
         bundler, writes, waits = self._place.bundler, None, Counter[str]()
         nets = {store: net for done in run.finished.values() for store, net in done.nets.items()}
         if bundler is None or not nets:
@@ -218,7 +218,7 @@ class Line:
         self._runs().popleft()
         self._deaths, self._idle_since = 0, time.perf_counter()
         self._suspect_blocks = max(0, self._suspect_blocks - 1)
-        if not self.payoff.goes_on(len(run.blocks), writes, waits, costs):
+        if not self.payoff.goes_on(len(run.blocks), writes, waits, costs, conveyor.done_ahead()):
             self._is_closed = True
         self._moved.fire()
 

@@ -62,17 +62,24 @@ class Payoff:
         """The line has been idle until now."""
         self._since = time.perf_counter()
 
-    def goes_on(self, blocks: int, writes: int, waits: Counter[str], costs: Costs) -> bool:
-        """After each run of blocks. `waits` and `costs` are as in `Done`."""
+    def goes_on(
+        self, blocks: int, writes: int, waits: Counter[str], costs: Costs, done_ahead: Counter[str]
+    ) -> bool:
+        """After each run of blocks. `waits` and `costs` are as in `Done`.
+
+        `done_ahead` counts the blocks of later runs that each module has done, whose time is not lost.
+        """
         account, work, now = self._account, blocks * self._calls + writes, time.perf_counter()
         seconds, self._since = now - self._since, now
-        alone = max(work * self._seconds_of_work, blocks * self._measures.seconds * self._slowdown(costs))
+        slowdown = self._slowdown(costs)
+        alone = max(work * self._seconds_of_work, blocks * self._measures.seconds * slowdown)
         gain = alone - seconds
         self.gain_seconds += gain
         self._busy_seconds += seconds
         self._waits.update(waits)
         account.loss_seconds = max(-_CREDIT_SECONDS_MAX, account.loss_seconds - gain)
-        if account.loss_seconds > account.allowance():
+        ahead = sum(count * self._measures.module_seconds[name] for name, count in done_ahead.items())
+        if account.loss_seconds - ahead * slowdown > account.allowance():
             for store, waited in self._waits.items():
                 if waited > _COLD_SHARE * self._busy_seconds:
                     self._obstacles.too_cold[store] = account.started + _TIMES_OLDER * account.age()
