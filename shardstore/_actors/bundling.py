@@ -20,6 +20,7 @@ from shardstore._core.shards.group import ShardGroup
 from shardstore._core.structures import Batch
 from shardstore._core.wire.batches import RECEIVED
 from shardstore._model.store import Store
+from shardstore._model.values.codec import unpack
 from shardstore._model.values.policies import APPEND, SET_IF_NOT_EXISTS
 from shardstore._system.compression import inflated, is_deflated
 
@@ -31,7 +32,8 @@ class Net(NamedTuple):
     """What a run of blocks did to a store.
 
     `packed` is a batch that sets or deletes each key that they changed. `peak_growth` is in bytes, after any
-    of the blocks. `writes` and `sizes` are those of each block's batch before it was deflated.
+    of the blocks. `writes` and `sizes` are those of each block's batch before it was deflated. With
+    `keep_closed`, `closed` has the packed keys and values that each block dropped, by its place in the run.
     """
 
     packed: bytes
@@ -39,6 +41,10 @@ class Net(NamedTuple):
     writes_by_shard: list[int]
     writes: list[int]
     sizes: list[int]
+    closed: dict[int, bytes]
+
+    def size(self) -> int:
+        return len(self.packed) + sum(map(len, self.closed.values()))
 
 
 def net_schema(schema: Schema) -> Schema:
@@ -85,7 +91,7 @@ class Bundler:
         """The keys that the latest blocks changed, for each change. `None` if the store cannot be bundled."""
         store, maps = schema.store, self._group.maps[schema.index]
         # An ignored write leaves no change to work it out from, and a list's last value holds all its items.
-        if store.keep_closed or store.keep_history or schema.verbs & {APPEND, SET_IF_NOT_EXISTS}:
+        if store.keep_history or schema.verbs & {APPEND, SET_IF_NOT_EXISTS}:
             return None
         if not self._may_open(schema.index) or maps.inside()[0] > KEYS_MAX:
             return None
@@ -123,7 +129,9 @@ class Bundler:
                     block.buffers[store] = batch_of_parcel(schemas[store], block.number, parcel)
             elif parcel is not None:
                 batch = partial(batch_of_parcel, schemas[store], block.number, parcel)
-                job.applied[store] = group.defer(job.seq, store, batch, job.drops.get(store))
+                job.applied[store] = share = group.defer(job.seq, store, batch, job.drops.get(store))
+                if store in job.closed:
+                    share.closed = dict(zip(*unpack(net.closed[at]), strict=True)) if at in net.closed else {}
                 job.batches[store] = cast(Batch, _Unopened(parcel, net.writes[at]))
                 job.deflated_bytes += net.sizes[at] - len(parcel)
             elif store in job.drops:  # which remove nothing

@@ -70,7 +70,7 @@ async def observed_from_aside(pipeline, sources, folder, workers, options):
             looking.cancel()
             await asyncio.wait([looking])
             stats = await db.stats()
-            seen.append((db.head, await db.digest(), stats["stores"]))
+            seen.append((db.head, await db.digest(), stats["stores"], await closed_keys(db)))
             kept = db.history
             if len(kept) > 2 and number:
                 with suppress(shardstore.HistoryError):  # reorgs count among the events that are kept
@@ -78,8 +78,18 @@ async def observed_from_aside(pipeline, sources, folder, workers, options):
                 seen += [await contents(clock.number) for clock in kept[::7]]
             elif len(kept) > 2:
                 await db.undo(kept[len(kept) * 2 // 3].number)
-                seen.append(await db.digest())
-    return [*seen, await digest_on_reopening(pipeline, folder)], glimpses
+                seen.append((await db.digest(), await closed_keys(db)))
+    return [*seen, await state_on_reopening(pipeline, folder)], glimpses
+
+
+async def closed_keys(db):
+    """With their values, and the blocks that closed them."""
+    found = []
+    async with db.view() as view:
+        for table in [view[store] for store in db.stores if store.keep_closed]:
+            pairs = [pair async for pair in table.scan(closed=True)]
+            found.append((repr(pairs), await table._closing_blocks([key for key, _ in pairs])))
+    return found
 
 
 async def deltas_since(db, number):
@@ -90,9 +100,9 @@ async def deltas_since(db, number):
     return found
 
 
-async def digest_on_reopening(pipeline, folder):
+async def state_on_reopening(pipeline, folder):
     async with shardstore.open(pipeline.stores, folder) as db:
-        return await db.digest()
+        return await db.digest(), await closed_keys(db)
 
 
 async def states_at(clocks, pipeline, chain):

@@ -134,3 +134,12 @@ def balances(events, out):
 async def seen(events, balances, out):
     for key in events:
         out.add(0, "sum", await balances.get_last(key) + await balances.get_last(key[:-1] + "0", default=0))
+
+
+by_period = Pipeline()
+
+
+@by_period.store("add", "bigdecimal", windows=[MINUTE], keep_closed=True)
+def turnover(clock, events, out):
+    for pool, amount in events:
+        out.add_many(0, [f"pool:{pool}", MINUTE.key(clock, pool)], Decimal(amount) / 4)

@@ -16,9 +16,11 @@ from shardstore._core.blocks.jobs import Applied, Drops
 from shardstore._core.kept.sorted_values import SortedValues
 from shardstore._core.kept.spans import KeepingByStore, Span
 from shardstore._core.schema import Schema
-from shardstore._core.shards.periods import Drop, is_dropped
+from shardstore._core.shards.bundles import Share
+from shardstore._core.shards.periods import Drop
+from shardstore._core.shards.windows import closed_by
 from shardstore._core.structures import Changes
-from shardstore._model.values.appended import Appended
+from shardstore._model.values.appended import Appended, value_size
 
 _BYTES_OF_A_KEY = 200
 _number_of = attrgetter("link.number")
@@ -144,17 +146,17 @@ class Archive:
         if self._last_drops.get(store) == drops:
             return None
         self._last_drops[store] = drops
-        _, keys, olds, news = applied.merged().columns()
-        count = 0
-        while count < len(keys) and news[count] is None and is_dropped(keys[count], drops):
-            count += 1
-        return SortedValues(dict(zip(keys[:count], olds, strict=False))) if count else None
+        if not isinstance(applied, Share) or (values := applied.closed) is None:
+            values = closed_by(applied.merged(), drops)
+        return SortedValues(values) if values else None
 
 
 def _bytes_removed(applied: Applied) -> int:
     """Beyond what the block added, which the log does show."""
     if isinstance(applied, Changes) and applied.growth >= 0:
         return applied.dropped * _BYTES_OF_A_KEY
+    if isinstance(applied, Share) and applied.closed is not None:
+        return sum([len(key) + value_size(value) + _BYTES_OF_A_KEY for key, value in applied.closed.items()])
     return sum([max(-own.bytes, 0) + max(-own.keys, 0) * _BYTES_OF_A_KEY for own in applied.counts()])
 
 

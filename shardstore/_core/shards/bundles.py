@@ -43,15 +43,20 @@ class Bundle:
 
 
 class Share:
-    """One block's part in a bundle. It stands in for that block's changes."""
+    """One block's part in a bundle. It stands in for that block's changes.
 
-    __slots__ = ("batch", "bundle", "changes", "drops", "seq")
+    For a store with `keep_closed`, the worker tells what the block `closed`, so that keeping those values
+    does not take the changes of the whole bundle.
+    """
+
+    __slots__ = ("batch", "bundle", "changes", "closed", "drops", "seq")
 
     def __init__(
         self, bundle: Bundle, seq: int, batch: Callable[[], Batch], drops: Sequence[Drop] | None
     ) -> None:
         self.bundle, self.seq, self.batch, self.drops = bundle, seq, batch, drops
         self.changes: Changes | None = None
+        self.closed: dict[str, object] | None = None
 
     def merged(self) -> Changes:
         if self.changes is None:

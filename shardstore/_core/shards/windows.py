@@ -3,8 +3,17 @@
 from collections.abc import Sequence
 from heapq import heappop, heappush
 
-from shardstore._core.shards.periods import Drop, key_of_each_period, period_id
-from shardstore._core.structures import Overlay, ShardMaps
+from shardstore._core.shards.periods import Drop, is_dropped, key_of_each_period, period_id
+from shardstore._core.structures import Changes, Overlay, ShardMaps
+
+
+def closed_by(changes: Changes, drops: Sequence[Drop]) -> dict[str, object]:
+    """The last value of each key that a block's drops removed. Those come first among its changes."""
+    _, keys, olds, news = changes.columns()
+    count = 0
+    while count < len(keys) and news[count] is None and is_dropped(keys[count], drops):
+        count += 1
+    return dict(zip(keys[:count], olds, strict=False))
 
 
 class OpenPeriods:

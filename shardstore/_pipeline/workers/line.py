@@ -174,6 +174,7 @@ class Line:
         wanted = self._place.crew.pool.run_seconds * (_TIMES_LONGER_IF_NETTED if self._netted else 1)
         seconds = max(done.seconds for done in run.finished.values())
         size = sum(len(parcel) for parcels in run.parcels for parcel in parcels.values())
+        size += sum(net.size() for done in run.finished.values() for net in done.nets.values())
         self._backlog.fit_runs(len(run.blocks) / max(seconds / wanted, size / self._run_bytes, 1e-9))
 
     async def _see_to(self, run: BlockRun) -> None:

@@ -2,8 +2,11 @@
 
 from shardstore._actors.bundling import Net, net_schema
 from shardstore._actors.open_block import ENDED
+from shardstore._core.blocks.jobs import BlockJob
 from shardstore._core.schema import Schema
+from shardstore._core.shards.windows import closed_by
 from shardstore._core.structures import ELSEWHERE, Batch, Settled, ShardMaps
+from shardstore._model.values.codec import pack
 from shardstore._model.values.policies import DELETE, SET
 from shardstore._system.compression import Deflater
 
@@ -17,12 +20,18 @@ class Netting:
         self._peak_growth = 0
         self._writes: list[int] = []
         self._sizes: list[int] = []
+        self._closed: dict[int, bytes] = {}
 
-    def parcel(self, batch: Batch | None) -> bytes | None:
-        """For each block, once it is applied. It has no batch if it neither wrote nor changed anything."""
-        packed = b"" if batch is None else batch.packed()
+    def parcel(self, job: BlockJob, batch: Batch) -> bytes | None:
+        """For each block, once it is applied. It has none if it neither wrote nor changed anything."""
+        store = self._schema.index
+        changes = job.applied[store].merged()
+        if changes.dropped and store in job.closed:
+            closed = closed_by(changes, job.drops[store])
+            self._closed[len(self._writes)] = pack([list(closed), list(closed.values())])
+        packed = batch.packed() if batch or changes else b""
         self._peak_growth = max(self._peak_growth, self._maps.size - self._size_before)
-        self._writes.append(0 if batch is None else len(batch))
+        self._writes.append(len(batch))
         self._sizes.append(len(packed))
         return self._deflater.deflated(packed) if packed else None
 
@@ -36,4 +45,6 @@ class Netting:
         batch.close(ENDED)
         counts = zip(self._maps.counts([]), self._counts_before, strict=True)
         writes_by_shard = [now.writes - before.writes for now, before in counts]
-        return Net(batch.packed(), self._peak_growth, writes_by_shard, self._writes, self._sizes)
+        return Net(
+            batch.packed(), self._peak_growth, writes_by_shard, self._writes, self._sizes, self._closed
+        )

@@ -166,7 +166,7 @@ class Stage:
             if (netting := self._nettings.get(schema.index)) is None:
                 parcel = batch.packed() if batch.close(ENDED) else None
             else:
-                parcel = netting.parcel(batch if batch or job.applied[schema.index].merged() else None)
+                parcel = netting.parcel(job, batch)
             if parcel is not None:
                 parcels[name] = parcel
         return parcels, omissions
