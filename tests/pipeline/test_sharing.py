@@ -140,6 +140,16 @@ def test_a_line_that_loses_is_ended_and_not_tried_again_at_once(monkeypatch):
     assert runs_until_it_ends(0.125, 900, {}) == (8, True, set())  # or once the blocks have changed
 
 
+def test_a_store_whose_keys_keep_workers_waiting_is_named_once_with_the_remedy(caplog):
+    measures = Measures(frozenset(), frozenset(), 0.01, 0.01, 0, {"m": 0.01}, {"m": 9}, {}, {})
+    account, obstacles = payoff.Account(), Obstacles()
+    account.loss_seconds = 1000
+    for _ in range(2):
+        assert not payoff.Payoff(account, measures, obstacles).goes_on(1, 9, {"large": 1000}, {}, {})
+    (warning,) = caplog.messages
+    assert "large" in warning and "--memory" in warning
+
+
 async def test_a_line_is_credited_with_what_its_first_stages_have_done_ahead(monkeypatch):
     credited, goes_on, apply_blocks = [], payoff.Payoff.goes_on, line.Line._apply_blocks
 

@@ -74,6 +74,15 @@ class Obstacles:
                 reason = f"it failed on a worker but not here, with {halt.reason}"
                 self.keep(name, reason, "A handler must depend only on its parameters.")
 
+    def keep_readers(self, store: str, until: float) -> None:
+        if store not in self.too_cold:
+            logger("shardstore").warning(
+                "workers waited too long for a store's keys, so its readers stay in this process for a while",
+                store=store,
+                remedy="A larger memory budget lets them keep more keys. Raise --memory or memory_bytes.",
+            )
+        self.too_cold[store] = until
+
     def is_cold(self, store: str) -> bool:
         return self.too_cold.get(store, 0) > time.monotonic()
 

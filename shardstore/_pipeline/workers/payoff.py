@@ -82,7 +82,7 @@ class Payoff:
         if account.loss_seconds - ahead * slowdown > account.allowance():
             for store, waited in self._waits.items():
                 if waited > _COLD_SHARE * self._busy_seconds:
-                    self._obstacles.too_cold[store] = account.started + _TIMES_OLDER * account.age()
+                    self._obstacles.keep_readers(store, account.started + _TIMES_OLDER * account.age())
             return False
         return account.age() < self._ends_at and not self._has_drifted(blocks, work, seconds)
 
