@@ -33,7 +33,7 @@ class Net(NamedTuple):
 
     `packed` is a batch that sets or deletes each key that they changed. `peak_growth` is in bytes, after any
     of the blocks. `writes` and `sizes` are those of each block's batch before it was deflated. With
-    `keep_closed`, `closed` has the packed keys and values that each block dropped, by its place in the run.
+    `keep_closed`, `closed` has a packed dict of what each block dropped, by its place in the run.
     """
 
     packed: bytes
@@ -131,7 +131,7 @@ class Bundler:
                 batch = partial(batch_of_parcel, schemas[store], block.number, parcel)
                 job.applied[store] = share = group.defer(job.seq, store, batch, job.drops.get(store))
                 if store in job.closed:
-                    share.closed = dict(zip(*unpack(net.closed[at]), strict=True)) if at in net.closed else {}
+                    share.closed = unpack(net.closed[at]) if at in net.closed else {}
                 job.batches[store] = cast(Batch, _Unopened(parcel, net.writes[at]))
                 job.deflated_bytes += net.sizes[at] - len(parcel)
             elif store in job.drops:  # which remove nothing

@@ -20,7 +20,7 @@ from shardstore._core.shards.bundles import Share
 from shardstore._core.shards.periods import Drop
 from shardstore._core.shards.windows import closed_by
 from shardstore._core.structures import Changes
-from shardstore._model.values.appended import Appended, value_size
+from shardstore._model.values.appended import Appended, utf8_size, value_size
 
 _BYTES_OF_A_KEY = 200
 _number_of = attrgetter("link.number")
@@ -156,7 +156,8 @@ def _bytes_removed(applied: Applied) -> int:
     if isinstance(applied, Changes) and applied.growth >= 0:
         return applied.dropped * _BYTES_OF_A_KEY
     if isinstance(applied, Share) and applied.closed is not None:
-        return sum([len(key) + value_size(value) + _BYTES_OF_A_KEY for key, value in applied.closed.items()])
+        closed = applied.closed.items()
+        return sum([utf8_size(key) + value_size(value) + _BYTES_OF_A_KEY for key, value in closed])
     return sum([max(-own.bytes, 0) + max(-own.keys, 0) * _BYTES_OF_A_KEY for own in applied.counts()])
 
 

@@ -27,8 +27,7 @@ class Netting:
         store = self._schema.index
         changes = job.applied[store].merged()
         if changes.dropped and store in job.closed:
-            closed = closed_by(changes, job.drops[store])
-            self._closed[len(self._writes)] = pack([list(closed), list(closed.values())])
+            self._closed[len(self._writes)] = pack(closed_by(changes, job.drops[store]))
         packed = batch.packed() if batch or changes else b""
         self._peak_growth = max(self._peak_growth, self._maps.size - self._size_before)
         self._writes.append(len(batch))
